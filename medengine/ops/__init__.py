@@ -1,0 +1,5 @@
+"""Kernels: thin Python over csrc/. Only the operations on tensors import torch."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

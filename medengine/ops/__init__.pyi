@@ -1,0 +1,1 @@
+from ._resample import resample as resample

@@ -1,0 +1,1 @@
+"""Thoracic aorta diameters on chest CT."""
