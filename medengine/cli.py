@@ -1,0 +1,62 @@
+"""The command line: it parses `key=value`, calls a command, and turns errors into one line."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from medengine._version import VERSION
+from medengine.errors import MedengineError, UsageError
+
+# Each is a module of medengine.commands with `main(values) -> int` and `describe(values) -> dict`.
+COMMANDS = {
+    "run": "measure a scan: run plugin=aorta input=CT out=DIR",
+    "plugins": "list the installed plugins and the back ends that were built",
+}
+INTERRUPTED = 130
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="medengine",
+        description="Turns CT and MR scans into measurements. Research software, not a medical device.",
+        epilog="Settings are key=value. `medengine run plugin=aorta --help` lists a plugin's keys.",
+    )
+    top.add_argument("--version", action="version", version=f"medengine {VERSION}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary, add_help=False)
+    return top
+
+
+def parse_pairs(words: Sequence[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals or not key or key.startswith("-"):
+            raise UsageError(f"{word}: settings are written key=value, as in input=scan.nii.gz")
+        if key in values:
+            raise UsageError(f"{key}= is given twice")
+        values[key] = value
+    return values
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    call, words = parser().parse_known_args(argv)
+    try:
+        pairs = [word for word in words if word not in ("-h", "--help")]
+        values = parse_pairs(pairs)
+        command = importlib.import_module(f"medengine.commands.{call.command}")
+        if pairs == words:
+            return int(command.main(values))
+        keys = command.describe(values)
+        print(f"medengine {call.command}: {COMMANDS[call.command]}\n")
+        for key, text in keys.items():
+            print(f"  {key + '=':<{max(map(len, keys)) + 3}}{text}")
+        return 0
+    except MedengineError as error:
+        print("medengine: " + " ".join(str(error).splitlines()), file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("medengine: interrupted", file=sys.stderr)
+        return INTERRUPTED

@@ -1,0 +1,1 @@
+"""One module per command. Each calls the Python API and prints."""

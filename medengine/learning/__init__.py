@@ -1,0 +1,5 @@
+"""Network blocks, model folders, inference, the training loop and metrics."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

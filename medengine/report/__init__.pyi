@@ -1,0 +1,12 @@
+from .frame import Section as Section
+from .frame import page as page
+from .frame import render as render
+from .frame import result_page as result_page
+from .frame import table as table
+from .pictures import data_url as data_url
+from .pictures import grey as grey
+from .pictures import outline as outline
+from .pictures import overview as overview
+from .pictures import picture as picture
+from .pictures import plane as plane
+from .text import cell as cell
