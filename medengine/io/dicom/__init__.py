@@ -1,0 +1,1 @@
+"""DICOM: files to frames, frames to stacks, one stack to an image."""

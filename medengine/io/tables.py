@@ -1,0 +1,144 @@
+"""Case lists as spreadsheets save them, and tables that spreadsheets open safely."""
+
+import csv
+import io
+import math
+import numbers
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from medengine.errors import InputError
+from medengine.io.files import AnyPath, read_text, writing
+
+DELIMITERS = ",;\t|"
+MAX_TITLE_ROWS = 50
+MAX_ID_BYTES = 200
+
+_FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+@dataclass(frozen=True)
+class CaseRow:
+    """One case of a list. Column names are in lower case with underscores; empty cells are left out."""
+
+    case: str
+    paths: Mapping[str, Path]
+    values: Mapping[str, str]
+    line: int
+
+
+def read_case_list(path: AnyPath, path_columns: Collection[str]) -> list[CaseRow]:
+    """The cases of a CSV file, with the cells of `path_columns` as absolute paths, which need not exist."""
+    text = read_text(path)
+    delimiter, header_line, header = _find_header(text, path)
+    folder = Path(path).expanduser().absolute().parent
+    rows: dict[str, CaseRow] = {}
+    for line, cells in _rows(text, delimiter, path):
+        if line <= header_line or not any(cells) or [_column_name(cell) for cell in cells] == header:
+            continue
+        where = f"{path}, line {line}"
+        if any(cells[len(header) :]):
+            raise InputError(f"{where}: has more cells than the header; quote cells that hold {delimiter!r}")
+        named = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
+        case = _checked_id(named.pop("case", ""), where)
+        paths = {name: _resolve(named.pop(name), folder) for name in path_columns if name in named}
+        values = {name: _with_decimal_point(cell, delimiter) for name, cell in named.items()}
+        # Some file systems take these spellings for one folder.
+        key = unicodedata.normalize("NFC", case).casefold()
+        if key in rows:
+            raise InputError(f"{where}: duplicate case ID {case!r}, already used on line {rows[key].line}")
+        rows[key] = CaseRow(case, paths, values, line)
+    if not rows:
+        raise InputError(f"{path}: lists no cases")
+    return list(rows.values())
+
+
+def _rows(text: str, delimiter: str, path: AnyPath) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            # An unclosed quote would swallow every row after it.
+            if cells and cells[-1].endswith("\n") and text.count('"') % 2:
+                raise InputError(f"{path}: a quote is never closed, at {cells[-1].splitlines()[0]!r}")
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}") from None
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.casefold())
+
+
+def _find_header(text: str, path: AnyPath) -> tuple[str, int, list[str]]:
+    """The delimiter, line and names of the header: the first row with `case` and another column."""
+    top = text.split("\n", MAX_TITLE_ROWS)[:MAX_TITLE_ROWS]
+    for line, row in enumerate(top, start=1):
+        for delimiter in DELIMITERS:
+            header = [_column_name(cell) for _, cells in _rows(row, delimiter, path) for cell in cells]
+            names = [name for name in header if name]
+            if "case" in names and len(names) > 1:
+                if twice := [name for name in names if names.count(name) > 1]:
+                    raise InputError(f"{path}, line {line}: the column {twice[0]} appears twice")
+                return delimiter, line, header
+    raise InputError(f"{path}: needs a header row with a column named case and a column for each input")
+
+
+def _checked_id(case: str, where: str) -> str:
+    if not case:
+        raise InputError(f"{where}: the case ID is empty")
+    if case.startswith(".") or re.search(r"[/\\\x00-\x1f\x7f]", case) or len(case.encode()) > MAX_ID_BYTES:
+        raise InputError(
+            f"{where}: the case ID {case[:MAX_ID_BYTES]!r} cannot name a folder inside the output folder; "
+            f"use at most {MAX_ID_BYTES} bytes, with no slash, control character or leading dot"
+        )
+    return case
+
+
+def _resolve(cell: str, folder: Path) -> Path:
+    """Backslashes, as Windows writes them, separate folders."""
+    written = Path(cell.replace("\\", "/"))
+    return folder / (written.expanduser() if written.parts[:1] == ("~",) else written)
+
+
+def _with_decimal_point(cell: str, delimiter: str) -> str:
+    """`1,75` becomes `1.75`. In a comma-separated file `1,750` could be either number, so it stays text."""
+    ambiguous = delimiter != ";" and _THOUSANDS.fullmatch(cell)
+    return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) and not ambiguous else cell
+
+
+def write_table(path: AnyPath, columns: Mapping[str, Sequence[Any]]) -> None:
+    """Writes CSV. None and NaN are empty; text that a spreadsheet would evaluate gets an apostrophe."""
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    text = "".join((",".join(map(_cell, row)) or '""') + "\n" for row in rows)
+    with writing(path) as file:
+        # Without the byte-order mark Excel reads UTF-8 as the local code page.
+        file.write(text.encode("ascii" if text.isascii() else "utf-8-sig", errors="replace"))
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, numbers.Real):
+        return "" if math.isnan(value) else str(value)
+    text = f"'{value}" if _FORMULA.match(str(value)) else str(value)
+    # Quotes also mark an ID such as 007 as text, for the programs that heed them.
+    return '"' + text.replace('"', '""') + '"' if re.search(r'^\d|[",;\t\r\n]', text) else text
+
+
+def read_table(path: AnyPath) -> dict[str, list[str]]:
+    """The columns of a file from `write_table`, as the text that was given to it."""
+    try:
+        rows = [
+            [cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell for cell in row]
+            for row in csv.reader(io.StringIO(read_text(path)), strict=True)
+            if row
+        ]
+        return {name: cells for name, *cells in zip(*rows, strict=True)}
+    except (csv.Error, ValueError):
+        raise InputError(f"{path}: is not a CSV table with the same number of cells in each row") from None
