@@ -10,7 +10,7 @@ from medengine.errors import UsageError
 
 
 class Settings(BaseModel):
-    """Base of all settings. Give each field a default and a `description`; nested settings get dotted keys."""
+    """Base of all settings. Give each field a default and a `description`. Nested ones get dotted keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
 

@@ -40,7 +40,7 @@ class Measurement:
     flags: tuple[Flag, ...] = ()
 
 
-class Method(ABC):  # noqa: B024
+class Method(ABC):
     """An engine keeps one instance for each choice of settings, so a model that it loads stays loaded."""
 
     kind: ClassVar[str]
