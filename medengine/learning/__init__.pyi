@@ -1,0 +1,9 @@
+from .inference import channels_last as channels_last
+from .inference import for_inference as for_inference
+from .inference import pad_to as pad_to
+from .inference import predict as predict
+from .models import Card as Card
+from .models import Model as Model
+from .models import write_model as write_model
+from .unet import UNet as UNet
+from .unet import conv_block as conv_block

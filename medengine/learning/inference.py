@@ -1,0 +1,94 @@
+"""Running a trained network quickly, and on volumes of any size."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
+
+_LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """A batch of 2D or 3D images in the layout that convolutions run fastest in; others are unchanged."""
+    return x.contiguous(memory_format=_LAYOUTS[x.ndim]) if x.ndim in _LAYOUTS else x
+
+
+def place(network: AnyModule, device: torch.device) -> AnyModule:
+    """Move a network to a device, with its kernels channels last."""
+    for parameter in network.to(device).parameters():
+        parameter.data = channels_last(parameter.data)
+    return network
+
+
+def for_inference(network: AnyModule, device: torch.device) -> AnyModule:
+    """Freeze a network in place, and fold each batch norm into the convolution before it."""
+    network.eval()
+    for block in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
+        for index, (conv, norm) in enumerate(itertools.pairwise(list(block))):
+            if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
+                block[index], block[index + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
+    return place(network.requires_grad_(False), device)
+
+
+def pad_to(x: Tensor, sizes: Sequence[int], fill: float) -> tuple[Tensor, tuple[slice, ...]]:
+    """Pad the last axes evenly up to `sizes`. Returns the slices that undo it: `padded[..., *slices]`."""
+    have = x.shape[-len(sizes) :]
+    extra = [max(size - length, 0) for size, length in zip(sizes, have, strict=True)]
+    margins = [side for amount in reversed(extra) for side in (amount // 2, amount - amount // 2)]
+    undo = tuple(slice(amount // 2, amount // 2 + length) for amount, length in zip(extra, have, strict=True))
+    return functional.pad(x, margins, value=fill), undo
+
+
+@torch.inference_mode()
+def predict(
+    network: Callable[[Tensor], Tensor],
+    x: Tensor,
+    *,
+    window: Sequence[int],
+    multiple: int | Sequence[int] = 1,
+    overlap: float = 0.25,
+    fill: float = 0.0,
+) -> Tensor:
+    """Apply `network`, (1, C, ...) to (1, K, ...), to one image (C, ...) and return (K, ...) on its device.
+
+    The network never sees more than `window`, which bounds the memory. An image that is smaller is only
+    padded with `fill` to a `multiple`. Overlapping windows are blended with weights that fall to their edges.
+    """
+    steps = [multiple] * len(window) if isinstance(multiple, int) else multiple
+    sizes = [
+        math.ceil(min(length, most) / step) * step
+        for length, most, step in zip(x.shape[1:], window, steps, strict=True)
+    ]
+    x, undo = pad_to(x, sizes, fill)
+    if list(x.shape[1:]) == sizes:
+        return network(channels_last(x[None]))[0].to(x.device)[:, *undo]
+    weight = _taper(sizes).to(x.device)
+    total, weights = None, x.new_zeros(x.shape[1:], dtype=torch.float32)
+    spans = [_spans(length, size, overlap) for length, size in zip(x.shape[1:], sizes, strict=True)]
+    for box in itertools.product(*spans):
+        part = network(channels_last(x[None, :, *box]))[0].to(x.device)
+        total = weights.new_zeros((len(part), *weights.shape)) if total is None else total
+        total[:, *box].addcmul_(part, weight)
+        weights[box] += weight
+    assert total is not None
+    return total.div_(weights)[:, *undo]
+
+
+def _spans(length: int, size: int, overlap: float) -> list[slice]:
+    count = math.ceil((length - size) / max(size * (1 - overlap), 1)) + 1
+    starts = torch.linspace(0, length - size, count).round().int().tolist()
+    return [slice(start, start + size) for start in starts]
+
+
+def _taper(sizes: Sequence[int]) -> Tensor:
+    weight = torch.ones(())
+    for size in sizes:
+        weight = weight[..., None] * torch.hann_window(size + 2, periodic=False)[1:-1].clamp(min=1e-3)
+    return weight

@@ -1,0 +1,1 @@
+"""The networks of the aorta plugin and how they are trained."""

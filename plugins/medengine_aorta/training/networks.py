@@ -1,0 +1,15 @@
+"""Builds a network from its entry in a model's card."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from medengine.learning import UNet
+
+KINDS: dict[str, type[nn.Module]] = {"unet": UNet}
+
+
+def build(architecture: Mapping[str, Any]) -> nn.Module:
+    arguments = dict(architecture)
+    return KINDS[arguments.pop("kind")](**arguments)
