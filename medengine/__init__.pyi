@@ -1,3 +1,4 @@
+from . import curves as curves
 from . import io as io
 from . import learning as learning
 from . import ops as ops
@@ -36,5 +37,6 @@ from .stages import Registrar as Registrar
 from .stages import Segmentation as Segmentation
 from .stages import Segmenter as Segmenter
 from .transform import Transform as Transform
+from .tube import Tube as Tube
 
 __version__: str

@@ -9,6 +9,7 @@ COARSE_MM = 4.0
 AIR_HU = -400
 # Lung is air with tissue in it. The gas of sinuses, gut and table, and the room, is darker.
 GAS_HU = -960
+DENSE_LUNG_HU = -920
 LEAST_LUNG_ML = 100
 HALF_WIDTH_MM = 120
 BELOW_LUNGS_MM = 45
@@ -19,11 +20,11 @@ def find_lungs(ct: Image) -> Labels:
     grid = Grid.covering(*ct.grid.bounds_mm, COARSE_MM)
     hu = ops.resample(ct, grid, fill=np.nan).array
     air = hu < AIR_HU
-    pieces, count = ndimage.label(air & _within_body(hu >= AIR_HU, air))
+    pieces, count = ndimage.label(air & _lung_pockets(hu, air))
     tissue = np.bincount(pieces[hu > GAS_HU], minlength=count + 1) * grid.voxel_volume_mm3 / 1000
     tissue[0] = 0
     if tissue.max() < LEAST_LUNG_ML:
-        raise CaseFailed("no_chest", f"{_NO_CHEST}: it holds no lungs")
+        raise CaseFailed("no_chest", "the scan shows no thoracic aorta: it holds no lungs")
     largest = int(tissue.argmax())
     levels = [box[0] for box in ndimage.find_objects(pieces)]
     beside = [
@@ -32,9 +33,6 @@ def find_lungs(ct: Image) -> Labels:
         if _shared_fraction(levels[piece - 1], levels[largest - 1]) > 0.6
     ]
     return Labels(np.isin(pieces, beside).astype(np.uint8), grid, {"lungs": 1})
-
-
-_NO_CHEST = "the scan shows no thoracic aorta"
 
 
 def chest_bounds(ct: Image, lungs: Labels) -> Array:
@@ -50,20 +48,22 @@ def chest_bounds(ct: Image, lungs: Labels) -> Array:
     return np.clip(wanted, *ct.grid.bounds_mm)
 
 
-def _within_body(tissue: Array, air: Array) -> Array:
-    """Air that the room cannot reach within its axial slice. A narrow field of view cuts the lungs open, so
-    air between tissue in front and behind counts too."""
+def _lung_pockets(hu: Array, air: Array) -> Array:
+    """In each axial slice, the air that lies within the body or, where a narrow field of view cuts the
+    lungs open, that is dense enough to be lung."""
     in_plane = np.zeros((3, 3, 3), bool)
     in_plane[1] = ndimage.generate_binary_structure(2, 1)
-    solid = ndimage.binary_opening(tissue, in_plane)
+    solid = ndimage.binary_opening(hu >= AIR_HU, in_plane)
     pieces, _ = ndimage.label(solid)
-    sizes = np.bincount(pieces.ravel())
-    sizes[0] = 0
-    body = (pieces == sizes.argmax()) & solid
-    between = _between(body, axis=1)
+    body = pieces == np.bincount(pieces[solid], minlength=2).argmax()
     pockets, count = ndimage.label(air, in_plane)
-    share = np.bincount(pockets[between], minlength=count + 1) / np.bincount(pockets.ravel()).clip(1)
-    return np.asarray(share[pockets] > 0.6)
+
+    def most(part: Array, whole: Array) -> Array:
+        sizes = [np.bincount(pockets[where], minlength=count + 1) for where in (part & whole, whole)]
+        return np.asarray(sizes[0] > 0.6 * sizes[1])
+
+    deep = ndimage.binary_erosion(air, in_plane, iterations=2)
+    return np.asarray((most(_between(body & solid, axis=1), air) | most(hu > DENSE_LUNG_HU, deep))[pockets])
 
 
 def _between(body: Array, axis: int) -> Array:
@@ -72,4 +72,6 @@ def _between(body: Array, axis: int) -> Array:
 
 
 def _shared_fraction(levels: slice, others: slice) -> float:
-    return float((min(levels.stop, others.stop) - max(levels.start, others.start)) / (levels.stop - levels.start))
+    return float(
+        (min(levels.stop, others.stop) - max(levels.start, others.start)) / (levels.stop - levels.start)
+    )
