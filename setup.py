@@ -21,6 +21,9 @@ ARCHITECTURES = [
     "-gencode=arch=compute_80,code=sm_80",
     "-gencode=arch=compute_90,code=sm_90",
 ]
+# The two math flags let loops with selects be vectorised; NaN and infinity keep their meaning. Without the
+# last flag GCC 12 takes some of its own loop addressing for null accesses and drops the calls to those loops.
+OPTIMISE = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-fno-delete-null-pointer-checks"]
 OPENMP = ["-fopenmp"] if sys.platform == "linux" else []
 
 
@@ -63,7 +66,7 @@ def extension(folder: str, module: str) -> Pybind11Extension:
         depends=files(folder, "*.h") + files(folder, "*.cu") + files("common", "*.h"),
         include_dirs=["csrc"],
         cxx_std=17,
-        extra_compile_args=["-O3", "-fno-math-errno", *OPENMP],
+        extra_compile_args=[*OPTIMISE, *OPENMP],
         extra_link_args=list(OPENMP),
     )
 

@@ -6,3 +6,12 @@
 #else
 #define ME_INLINE inline __attribute__((always_inline))
 #endif
+
+// Before a loop of a few fixed steps, so that the arrays it indexes stay in registers.
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define ME_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define ME_UNROLL
+#else
+#define ME_UNROLL _Pragma("GCC unroll 16")
+#endif
