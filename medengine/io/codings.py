@@ -16,7 +16,7 @@ from medengine.io.volume import noted
 ROUNDING = 0.01
 MAX_LABEL = 2**31 - 1
 NEAR_MM = 20.0
-SMOOTH_LEVELS = 32
+SCAN_LEVELS = 32
 
 
 def from_numbers(mask: Image, structures: Structures, label: str | None) -> Labels:
@@ -54,6 +54,11 @@ def _whole_numbers(mask: Image) -> Image:
     return replace(mask, array=(values >= full / 2).view(np.uint8), source=source)
 
 
+def values_in(mask: Image) -> set[int]:
+    box = mask.nonzero_box()
+    return set() if box is None else set(_count_values(_whole_numbers(mask[box])))
+
+
 def _count_values(mask: Image) -> dict[int, int]:
     counts: Counter[int] = Counter()
     for plane in mask.array:
@@ -63,7 +68,7 @@ def _count_values(mask: Image) -> dict[int, int]:
         values, which = np.unique(flat[starts], return_inverse=True)
         sizes = np.bincount(which, np.diff(starts, append=flat.size)).astype(int)
         counts.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
-        if values[0] < 0 and len(counts) > SMOOTH_LEVELS:
+        if values[0] < 0 and len(counts) > SCAN_LEVELS:
             raise InputError(
                 f"{mask.source.name}: has many values, some negative, so it is a scan, not a mask"
             )
@@ -75,6 +80,8 @@ def _meaning(
 ) -> dict[int, str]:
     """The structure of each value that is wanted."""
     main = structures.main
+    if label is not None and label.casefold() == main:
+        label = None
     fitting = [coding for coding in structures.codings if _fits(coding, mask, counts, structures)]
     readings = [{value: name for name, value in coding.items() if value in counts} for coding in fitting]
     if label is None:
@@ -104,6 +111,10 @@ def _fits(coding: Mapping[str, int], mask: Image, counts: dict[int, int], struct
     if math.isinf(structures.minor_share):
         return True
     others = (values & counts.keys()) - {main}
+    if min(values) == 1 and values != counts.keys():
+        return False
+    if counts.get(main, 0) * mask.grid.voxel_volume_mm3 / 1000 > structures.max_volume_ml:
+        return False
     if main not in counts or sum(counts[value] for value in others) > structures.minor_share * counts[main]:
         return False
     return all(_lies_by(mask, value, main) for value in others)

@@ -13,6 +13,7 @@ from medengine.io.volume import noted
 AIR_HU = -1024
 BELOW_AIR_HU = -1200
 FAT_HU = -30
+ABOVE_METAL_HU = 32_000
 SAMPLE_VOXELS = 200_000
 RARE = 0.005
 COMMON = 0.05
@@ -32,6 +33,9 @@ def mend_ct(image: Image, hu_offset: float = 0) -> Image:
     array, count = _finite(array, AIR_HU)
     if count:
         repairs.append(f"set {count} voxels that were not numbers to air")
+    if (highest := array.max()) > ABOVE_METAL_HU:
+        array = np.where(array > ABOVE_METAL_HU, np.float32(AIR_HU), array)
+        repairs.append(f"set padding as high as {highest:g} to air")
     if (lowest := array.min()) < AIR_HU:
         array = np.maximum(array, AIR_HU, out=array if array.flags.writeable else None)
         repairs.append(f"raised padding as low as {lowest:g} to air")
@@ -41,8 +45,10 @@ def mend_ct(image: Image, hu_offset: float = 0) -> Image:
 def as_intensities(image: Image, modality: str | None) -> Image:
     """An MR or other image with no NaN."""
     sample = _sample(image.array)
-    if modality == "MR" and _share(sample, -1100, -500) > COMMON and np.median(sample) < 100:
-        raise InputError(f"{image.source.name}: looks like a CT (it has air near -1000), but MR is needed")
+    if modality == "MR" and _share(sample, -1100, FAT_HU) > COMMON and np.median(sample) < 100:
+        raise InputError(
+            f"{image.source.name}: looks like a CT (it has air or fat below 0), but MR is needed"
+        )
     background = float(sample.min(initial=0))
     array, count = _finite(image.array, background)
     repairs = [f"set {count} voxels that were not numbers to {background:g}"] if count else []
@@ -65,13 +71,15 @@ def _offset_needed(sample: Array) -> int:
     measured = sample[sample >= BELOW_AIR_HU]
     peak = _share(measured, 880, 1140)
     flanks = max(_share(measured, 560, 820), _share(measured, 1400, 1660))
-    above_padding = measured[measured > measured.min(initial=0)]
-    if peak > max(COMMON / 2, 3 * flanks) and _share(above_padding, -1100, -150) < RARE:
-        has_air = _share(measured, -1100, -990) > RARE
-        return 0 if has_air else -1024
-    below = sample[sample < BELOW_AIR_HU]
+    # One value alone below 0 is padding that the offset moved, unless it is exactly that of air.
+    lowest = measured.min(initial=0)
+    air = _share(measured if lowest == -1000 else measured[measured > lowest], -1100, -150)
+    if peak > max(COMMON / 2, 3 * flanks, 5 * air):
+        return -1024
+    # Noisy air and lung 1024 too low, which padding of one value cannot mimic.
+    below = sample[(sample > -2150) & (sample < -1600)]
     spread = np.count_nonzero(below != np.median(below)) / sample.size if below.size else 0
-    return 1024 if spread > COMMON and _share(sample, -150, 150) < _share(sample, -940, -700) / 2 else 0
+    return 1024 if spread > COMMON and _share(sample, -150, 150) < _share(sample, -1140, -880) / 3 else 0
 
 
 def _check_hounsfield(sample: Array, image: Image, hu_offset: float) -> None:

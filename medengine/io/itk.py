@@ -1,11 +1,13 @@
 """SimpleITK images, and the formats that are read through it: NRRD and MetaImage."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from isal import isal_zlib
 
 from medengine.errors import InputError, UsageError
 from medengine.image import Image, Source
@@ -13,6 +15,8 @@ from medengine.io.files import check_voxel_count, reading
 from medengine.io.volume import ITK_READERS, Segment, Volume, checked_grid, hash_voxels
 
 ITK: Any = sitk
+MAX_HEADER_BYTES = 1 << 16
+ZLIB_OR_GZIP = 32 + 15
 
 
 def read_itk(path: Path) -> Volume:
@@ -22,13 +26,43 @@ def read_itk(path: Path) -> Volume:
     with reading(path, "NRRD or MetaImage"):
         reader.ReadImageInformation()
         check_voxel_count([*reader.GetSize(), reader.GetNumberOfComponents()], path)
-        return from_sitk(reader.Execute(), str(path))
+        with path.open("rb") as file:
+            header = file.read(MAX_HEADER_BYTES).decode("latin-1")
+        _check_placed(header, path)
+        _check_compressed_data(header, path)
+        return _volume(reader.Execute(), str(path))
 
 
-def from_sitk(image: Any, name: str = "the SimpleITK image") -> Volume:
+def _check_placed(header: str, path: Path) -> None:
+    """ITK takes a header with no geometry for one of 1 mm voxels, and ignores a NRRD header's unit."""
+    if not re.search(r"^\s*(space ?directions *:|Element(Spacing|Size) *=)", header, re.MULTILINE):
+        raise InputError(
+            f"{path}: the header does not place the voxels (no space directions or ElementSpacing)"
+        )
+    unit = re.search(r'^space ?units *: *"([^"]+)"', header, re.MULTILINE)
+    if unit and not re.fullmatch("mm|millimet(er|re)s?", unit[1]):
+        raise InputError(f"{path}: its space units are {unit[1][:12]}; save it in mm")
+
+
+def _check_compressed_data(header: str, path: Path) -> None:
+    """When a MetaImage fails to inflate, ITK prints a line and returns whatever it has."""
+    place = re.search(r"^\s*ElementDataFile *= *(.*?)\s*?\n", header, re.MULTILINE)
+    if not place or not re.search(r"CompressedData *= *[Tt1]", header[: place.start()]):
+        return
+    local = place[1].upper() == "LOCAL"
+    inflater = isal_zlib.decompressobj(ZLIB_OR_GZIP)
+    with (path if local else path.parent / os.fsdecode(place[1].encode("latin-1"))).open("rb") as file:
+        file.seek(place.end() if local else 0)
+        while not inflater.eof and (chunk := file.read(MAX_HEADER_BYTES)):
+            inflater.decompress(chunk)
+    if not inflater.eof:
+        raise InputError(f"{path}: is truncated or corrupt: its compressed voxels have no end")
+
+
+def from_sitk(image: Any) -> Volume:
     if not isinstance(image, sitk.Image):
         raise UsageError(f"an input must be a path or a SimpleITK image, not {type(image).__name__}")
-    return _volume(image, name)
+    return _volume(image, "the SimpleITK image")
 
 
 def _volume(image: Any, name: str) -> Volume:

@@ -13,7 +13,7 @@ import numpy as np
 from medengine.errors import InputError
 from medengine.grid import Array, Grid
 from medengine.image import Image, Labels, Source
-from medengine.io.codings import from_numbers
+from medengine.io.codings import from_numbers, values_in
 from medengine.io.files import existing, listed, reading
 from medengine.io.structures import Structures
 from medengine.io.volume import Segment, Volume, noted, read_volume, volume_suffix
@@ -29,20 +29,20 @@ def read_labels(
     `like` is the scan that the mask must overlap. `.names` holds the main structure, even if it is empty,
     and the others that were found.
     """
-    wanted = [] if label is None else [str(label).strip()]
+    label = None if label is None else str(label).strip()
     if isinstance(source, str | os.PathLike):
         source = existing(source)
     with reading(source if isinstance(source, Path) else "the mask", "a mask"):
         if isinstance(source, Path) and (files := _mask_files(source)):
-            labels = _from_folder(source, files, structures, wanted)
+            labels = _from_folder(source, files, structures, label)
         elif isinstance(source, Path) and not volume_suffix(source):
             from medengine.io.dicom.seg import Segmentation
 
             seg = Segmentation(source, like)
-            chosen = _choose(seg.segments, structures, wanted, source)
+            chosen = _choose(seg.segments, structures, label, source)
             labels = _paint(chosen, seg.voxels, structures, seg.grid, seg.source)
         else:
-            labels = _from_volume(read_volume(source), structures, wanted)
+            labels = _from_volume(read_volume(source), structures, label)
     if like is not None:
         _check_overlap(labels, like)
     return labels
@@ -53,15 +53,24 @@ def _mask_files(folder: Path) -> list[Path]:
     return [file for file in files if volume_suffix(file) and not file.name.startswith(".")]
 
 
-def _from_volume(volume: Volume, structures: Structures, wanted: list[str]) -> Labels:
-    if volume.segments:
-        chosen = _choose(volume.segments, structures, wanted, volume.source.name)
+def _from_volume(volume: Volume, structures: Structures, label: str | None) -> Labels:
+    """Scripts often save new voxels under an old header, so names count only if they fit the values."""
+    name, named = volume.source.name, {segment.value for segment in volume.segments}
+    present = values_in(_only_frame(volume)) if named and len(volume.frames) == 1 else set()
+    if not named or (present and not present & named):
+        return from_numbers(_only_frame(volume), structures, label)
+    chosen = _choose(volume.segments, structures, label, name)
+    if label is None and len(present) == 1 and chosen[structures.main][0].value not in present:
+        lone = next(segment for segment in volume.segments if segment.value in present)
+        raise InputError(
+            f"{name}: its only label is named {listed([lone.name])}; if that is the {structures.main}, "
+            f"set label={lone.value}"
+        )
 
-        def voxels(segment: Segment) -> Array:
-            return np.asarray(volume.frames[segment.frame] == segment.value)
+    def voxels(segment: Segment) -> Array:
+        return np.asarray(volume.frames[segment.frame] == segment.value)
 
-        return _paint(chosen, voxels, structures, volume.grid, volume.source)
-    return from_numbers(_only_frame(volume), structures, wanted[0] if wanted else None)
+    return _paint(chosen, voxels, structures, volume.grid, volume.source)
 
 
 def _only_frame(volume: Volume) -> Image:
@@ -70,11 +79,11 @@ def _only_frame(volume: Volume) -> Image:
     return Image(volume.frames[0], volume.grid, source=volume.source)
 
 
-def _from_folder(folder: Path, files: list[Path], structures: Structures, wanted: list[str]) -> Labels:
+def _from_folder(folder: Path, files: list[Path], structures: Structures, label: str | None) -> Labels:
     """A folder with a binary file per structure, as TotalSegmentator writes."""
     stems = [file.name[: -len(volume_suffix(file) or "")] for file in files]
     segments = [Segment(stem, number) for number, stem in enumerate(stems, start=1)]
-    chosen = _choose(segments, structures, wanted, folder, take_lone=False)
+    chosen = _choose(segments, structures, label, folder, take_lone=False)
     only = Structures({structures.main: ()})
     masks = {
         segment: from_numbers(_only_frame(read_volume(files[segment.value - 1])), only, None)
@@ -97,7 +106,7 @@ def _plain(name: str) -> str:
 def _choose(
     segments: Sequence[Segment],
     structures: Structures,
-    wanted: list[str],
+    label: str | None,
     name: object,
     take_lone: bool = True,
 ) -> dict[str, list[Segment]]:
@@ -114,14 +123,12 @@ def _choose(
         return [numbered[int(text)]] if text.isdecimal() and int(text) in numbered else called(text)
 
     chosen = {key: called(*aliases, key) for key, aliases in structures.names.items()}
-    if wanted:
-        picks = [one(wanted[0])] if one(wanted[0]) else [one(part.strip()) for part in wanted[0].split("+")]
+    if label is not None:
+        picks = [one(label)] if one(label) else [one(part.strip()) for part in label.split("+")]
     else:
         picks = [chosen[structures.main] or (list(segments) if take_lone else [])]
     if any(len(pick) != 1 for pick in picks):
-        problem = (
-            f"label={wanted[0]} is not one label" if wanted else f"no one label is named {structures.main}"
-        )
+        problem = f"label={label} is not one label" if label else f"no one label is named {structures.main}"
         options = listed([f"{number} ({segment.name})" for number, segment in numbered.items()])
         raise InputError(f"{name}: {problem}; choose with label= from {options}")
     chosen[structures.main] = [pick[0] for pick in picks]

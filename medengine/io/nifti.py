@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
-import io
 import math
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,12 +11,13 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
 
 from medengine.errors import InputError, OutputError
 from medengine.grid import Array, Grid
-from medengine.image import Image, Source
+from medengine.image import Image, Labels, Source
 from medengine.io.files import AnyPath, check_voxel_count, existing, reading, writing
+from medengine.io.folder import file_sha256
 from medengine.io.volume import NIFTI_SUFFIXES, Segment, Volume, checked_grid, volume_suffix
 
 FLIP_LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -37,9 +37,9 @@ def read_nifti(path: Path) -> Volume:
 def _read(path: Path) -> tuple[Volume, Any]:
     with reading(path, "NIfTI"), ThreadPoolExecutor(1) as pool, path.open("rb") as file:
         zipped = file.peek(2)[:2] == b"\x1f\x8b"
-        stream = isal_zlib._GzipReader(file, CHUNK_BYTES // 8) if zipped else file
+        stream = igzip.IGzipFile(fileobj=file) if zipped else file
         header, extensions = _read_header(stream, path)
-        sizes = [*header.get_data_shape()]
+        sizes = [size if axis < 3 else size or 1 for axis, size in enumerate(header.get_data_shape())]
         check_voxel_count(sizes, path)
         if len(sizes) < 3:
             raise InputError(f"{path}: is a 2D image, not a volume")
@@ -48,15 +48,10 @@ def _read(path: Path) -> tuple[Volume, Any]:
         dtype, count = header.get_data_dtype(), math.prod(sizes)
         if count * dtype.itemsize > path.stat().st_size * (MAX_DEFLATE_RATIO if zipped else 1):
             raise InputError(f"{path}: is truncated: too short for the {count} voxels that its header claims")
-        digest = pool.submit(_hash_file, path)
+        digest = pool.submit(file_sha256, path)
         frames = _read_voxels(stream, np.empty(count, dtype), path).reshape(-1, *grid.shape)
         source = Source(digest.result(), repairs, name=str(path))
         return Volume(_scaled(frames, header), grid, source, _label_table(extensions)), header
-
-
-def _hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read_header(stream: Any, path: Path) -> tuple[Any, bytes]:
@@ -103,6 +98,14 @@ def _qform(header: Any) -> Array:
     return np.asarray(header.get_qform())
 
 
+def _near_qform(sform: Array, header: Any) -> bool:
+    """Whether the two differ by no more than the shear that a qform cannot hold."""
+    try:
+        return bool(np.abs(_qform(header) - sform).max() < 0.5 * np.abs(sform[:3, :3]).max())
+    except ValueError:
+        return False
+
+
 def _placement(header: Any, path: Path) -> tuple[Array, tuple[str, ...]]:
     """The sform, which alone can shear, unless it maps to an atlas or is unusable; otherwise the qform."""
     has_qform, sform_code, sform = header["qform_code"] > 0, header["sform_code"], header.get_sform()
@@ -116,6 +119,8 @@ def _placement(header: Any, path: Path) -> tuple[Array, tuple[str, ...]]:
                 sizes = " x ".join(f"{step:g}" for step in stated)
                 raise InputError(f"{path}: the header gives voxels of both 1 mm (sform) and {sizes} (pixdim)")
             repairs.append("the sform and pixdim disagree on the voxel size; used the sform")
+        elif has_qform and not _near_qform(sform, header):
+            repairs.append("the sform and the qform disagree; used the sform")
     elif has_qform:
         ras = _qform(header)
         if sform_code > 0:
@@ -134,7 +139,7 @@ def _label_table(extensions: bytes) -> tuple[Segment, ...]:
     start, end = extensions.find(b"<LabelTable"), extensions.find(b"</LabelTable>")
     if not 0 <= start < end:
         return ()
-    table = ElementTree.parse(io.BytesIO(extensions[start:end] + b"</LabelTable>"))
+    table = ElementTree.fromstring(extensions[start:end] + b"</LabelTable>")
     segments = [
         Segment((label.text or "").strip(), int(label.attrib["Key"])) for label in table.iter("Label")
     ]
@@ -142,15 +147,18 @@ def _label_table(extensions: bytes) -> tuple[Segment, ...]:
 
 
 def write_image(image: Image, path: AnyPath) -> None:
-    """Writes a .nii or .nii.gz file on exactly the image's grid, with nothing about its source."""
-    _write(image.array[None], image.grid, path)
+    """Writes a .nii or .nii.gz file on exactly the image's grid, with nothing about its source.
+
+    The names of `Labels` go into a label table, so that `read_labels` need not guess them.
+    """
+    _write(image.array[None], image.grid, path, image.names if isinstance(image, Labels) else {})
 
 
 def write_displacement(array: Array, grid: Grid, path: AnyPath) -> None:
     """Writes vectors (z, y, x, 3) in LPS mm as an ITK displacement field."""
     if array.shape != (*grid.shape, 3):
         raise ValueError(f"a field on a grid of {grid.shape} cannot have the shape {array.shape}")
-    _write(np.moveaxis(array, -1, 0), grid, path)
+    _write(np.moveaxis(array, -1, 0), grid, path, {})
 
 
 def read_displacement(path: AnyPath) -> tuple[Array, Grid]:
@@ -165,8 +173,8 @@ def read_displacement(path: AnyPath) -> tuple[Array, Grid]:
     return vectors, volume.grid
 
 
-def _write(frames: Array, grid: Grid, path: AnyPath) -> None:
-    from nibabel import Nifti1Header
+def _write(frames: Array, grid: Grid, path: AnyPath, names: Mapping[str, int]) -> None:
+    from nibabel.nifti1 import Nifti1Extension, Nifti1Header
 
     suffix = volume_suffix(Path(path))
     if suffix not in NIFTI_SUFFIXES:
@@ -182,6 +190,11 @@ def _write(frames: Array, grid: Grid, path: AnyPath) -> None:
     header.set_sform(ras, "scanner")
     # ITK opens a sheared sform only if there is a qform to fall back on.
     header.set_qform(ras, "scanner")
+    if names:
+        table = ElementTree.Element("LabelTable")
+        for name, value in names.items():
+            ElementTree.SubElement(table, "Label", Key=str(value)).text = name
+        header.extensions.append(Nifti1Extension("caret", ElementTree.tostring(table)))
     with writing(path) as file:
         zipped = suffix.endswith(".gz")
         with igzip.IGzipFile("", "wb", 1, file, mtime=0) if zipped else nullcontext(file) as stream:

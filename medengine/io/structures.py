@@ -1,5 +1,6 @@
 """How a plugin says which structures it wants from a mask."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,13 +11,15 @@ class Structures:
 
     `names` gives each structure's names in files that name their segments, the preferred one first.
     `codings` are the numberings known for files that do not. Numbers alone prove nothing, so a coding is
-    believed only if the other structures lie by the main one and together have at most `minor_share` of
-    its volume. With `math.inf` their size and place are not checked.
+    believed only if the main structure has at most `max_volume_ml`, and the others lie by it and together
+    have at most `minor_share` of its volume. One that starts at 1, as any tool's does, must also be there
+    in full. With `minor_share=math.inf` a coding is believed whenever it explains every value.
     """
 
     names: Mapping[str, Sequence[str]]
     codings: Sequence[Mapping[str, int]] = ()
     minor_share: float = 0.2
+    max_volume_ml: float = math.inf
 
     def __post_init__(self) -> None:
         if not 0 < len(self.names) < 256 or any(isinstance(aliases, str) for aliases in self.names.values()):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import numbers
 import re
@@ -16,6 +17,7 @@ from medengine.io.files import AnyPath, read_text, writing
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_ROWS = 50
+MAX_HEADER_CHARACTERS = 100_000
 MAX_ID_BYTES = 200
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
@@ -39,8 +41,8 @@ def read_case_list(path: AnyPath, path_columns: Collection[str]) -> list[CaseRow
     delimiter, header_line, header = _find_header(text, path)
     folder = Path(path).expanduser().absolute().parent
     rows: dict[str, CaseRow] = {}
-    for line, cells in _rows(text, delimiter, path):
-        if line <= header_line or not any(cells) or [_column_name(cell) for cell in cells] == header:
+    for line, cells in _rows(text, delimiter, path, header_line + 1):
+        if not any(cells) or [_column_name(cell) for cell in cells] == header:
             continue
         where = f"{path}, line {line}"
         if any(cells[len(header) :]):
@@ -59,16 +61,17 @@ def read_case_list(path: AnyPath, path_columns: Collection[str]) -> list[CaseRow
     return list(rows.values())
 
 
-def _rows(text: str, delimiter: str, path: AnyPath) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _rows(text: str, delimiter: str, path: AnyPath, first: int) -> Iterator[tuple[int, list[str]]]:
+    """The rows from line `first` on. Strictly, or an unclosed quote would swallow every row after it."""
+    lines = itertools.islice(io.StringIO(text), first - 1, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = first
     try:
         for cells in reader:
-            # An unclosed quote would swallow every row after it.
-            if cells and cells[-1].endswith("\n") and text.count('"') % 2:
-                raise InputError(f"{path}: a quote is never closed, at {cells[-1].splitlines()[0]!r}")
-            yield reader.line_num, [cell.strip() for cell in cells]
+            yield line, [cell.strip() for cell in cells]
+            line = first + reader.line_num
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}") from None
+        raise InputError(f"{path}, line {line}: a quote is misplaced or never closed ({error})") from None
 
 
 def _column_name(cell: str) -> str:
@@ -80,7 +83,10 @@ def _find_header(text: str, path: AnyPath) -> tuple[str, int, list[str]]:
     top = text.split("\n", MAX_TITLE_ROWS)[:MAX_TITLE_ROWS]
     for line, row in enumerate(top, start=1):
         for delimiter in DELIMITERS:
-            header = [_column_name(cell) for _, cells in _rows(row, delimiter, path) for cell in cells]
+            cells = next(
+                csv.reader([row[:MAX_HEADER_CHARACTERS]], delimiter=delimiter, skipinitialspace=True)
+            )
+            header = [_column_name(cell.strip()) for cell in cells]
             names = [name for name in header if name]
             if "case" in names and len(names) > 1:
                 if twice := [name for name in names if names.count(name) > 1]:

@@ -155,7 +155,8 @@ def _best(stacks: list[Stack]) -> Stack:
     """By coverage, then a soft kernel, then the thinnest slices. Projections and reformats come last."""
     stacks = _preferring(stacks, lambda stack: not PROJECTION.search(_words(stack)))
     enough = min(MIN_AXIAL_SLICES, max(len(stack.frames) for stack in stacks))
-    stacks = _preferring(stacks, lambda stack: _is_axial(stack) and len(stack.frames) >= enough)
+    if any(_is_axial(stack) and len(stack.frames) >= enough for stack in stacks):
+        stacks = _preferring(stacks, _is_axial)
     widest = max(stacks, key=lambda stack: stack.coverage_mm)
     least = min(SAME_COVERAGE * widest.coverage_mm, widest.coverage_mm - widest.slice_mm) + 1e-3
     stacks = _preferring(stacks, lambda stack: stack.coverage_mm >= least)

@@ -122,8 +122,6 @@ def read_header(file: File) -> Header | None:
         start = stream.read(132)
         marked = start[128:] == b"DICM"
         if not (marked or (start[:2] in FIRST_GROUPS and start[3:4] == b"\0")):
-            if len(start) < 132 and str(file).lower().endswith(".dcm"):
-                raise InputError(f"{file}: is truncated: it has only {len(start)} bytes")
             return None
         stream.seek(0)
         try:

@@ -65,9 +65,20 @@ class Pixels:
                 return np.asarray((self.plain[index] << unused) >> unused if unused else self.plain[index])
             if "PixelData" not in self.dataset and "FloatPixelData" not in self.dataset:
                 raise InputError(f"{self.header.file}: is truncated: part of its pixel data is missing")
+            if self.dataset.BitsAllocated == 1 and not self.syntax.is_compressed:
+                return self._bits(index)
             if self.syntax in GDCM_SYNTAXES:
                 return self._through_gdcm(index)
             return pixel_array(self.dataset, index=index)
+
+    def _bits(self, index: int) -> Array:
+        """One-bit frames follow each other with no padding; pydicom 3.0 fails on those that start mid-byte."""
+        size = self.dataset.Rows * self.dataset.Columns
+        start, skipped = divmod(index * size, 8)
+        packed = np.frombuffer(self.dataset.PixelData, np.uint8, (skipped + size + 7) // 8, start)
+        return np.unpackbits(packed, bitorder="little")[skipped : skipped + size].reshape(
+            self.dataset.Rows, -1
+        )
 
     def _through_gdcm(self, index: int) -> Array:
         """Hands SimpleITK one frame with no other attributes, so that it neither rescales nor inverts it."""

@@ -98,7 +98,7 @@ def _grid(frames: list[Frame], like: Image | None, path: Path) -> Grid:
     # An empty plane at each end shows that the structure ends there, and is not cut by the scan's edge.
     middle = np.divide(first.shape, 2)
     beyond = grid.to_world([[-1, *middle], [count, *middle]])
-    before, after = like.grid.contains(beyond) if like else [_source_slices(first) > count] * 2
+    before, after = like.grid.contains(beyond) if like is not None else [_source_slices(first) > count] * 2
     return grid_of(first, start - step * before, step, count + int(before) + int(after), path)
 
 
