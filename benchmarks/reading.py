@@ -96,7 +96,7 @@ def choosing(data: Path, scratch: Path) -> None:
     assert read_image(scratch, modality="CT").source.choices["series"] == "7"
     read, stored = bytes_read() - before, sum(file.stat().st_size for file in scratch.iterdir())
     print(
-        f"5,000 files: read {read / 1e6:.0f} of {stored / 1e6:.0f} MB; the chosen series is {stored / 50e6:.0f} MB"
+        f"5,000 files: read {read / 1e6:.0f} of {stored / 1e6:.0f} MB; the series is {stored / 50e6:.0f} MB"
     )
     compare(
         "1 series of 50", lambda: read_image(scratch, modality="CT"), lambda: itk_series(scratch, "2.25.7"), 1

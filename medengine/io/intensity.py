@@ -33,13 +33,25 @@ def mend_ct(image: Image, hu_offset: float = 0) -> Image:
     array, count = _finite(array, AIR_HU)
     if count:
         repairs.append(f"set {count} voxels that were not numbers to air")
-    if (highest := array.max()) > ABOVE_METAL_HU:
-        array = np.where(array > ABOVE_METAL_HU, np.float32(AIR_HU), array)
-        repairs.append(f"set padding as high as {highest:g} to air")
-    if (lowest := array.min()) < AIR_HU:
-        array = np.maximum(array, AIR_HU, out=array if array.flags.writeable else None)
-        repairs.append(f"raised padding as low as {lowest:g} to air")
+    array, padding = _without_padding(_compact(array))
+    if padding:
+        repairs.append(f"set padding as far out as {max(padding, key=abs):g} to air")
     return replace(image, array=_compact(array), source=noted(image.source, *repairs))
+
+
+def _without_padding(array: Array) -> tuple[Array, set[float]]:
+    """The array with air for values that no matter has, and the extremes of those. One pass over memory."""
+    padding = set()
+    air = np.full(array.shape[1:], AIR_HU, array.dtype)
+    for index in range(len(array)):
+        low, high = float(array[index].min()), float(array[index].max())
+        if low < AIR_HU or high > ABOVE_METAL_HU:
+            array = array if array.flags.writeable else array.copy()
+            plane = np.maximum(array[index], air, out=array[index])
+            if high > ABOVE_METAL_HU:
+                plane[plane > ABOVE_METAL_HU] = AIR_HU
+            padding.add(low if low < AIR_HU else high)
+    return array, padding
 
 
 def as_intensities(image: Image, modality: str | None) -> Image:
@@ -67,7 +79,7 @@ def _share(sample: Array, low: float, high: float) -> float:
 
 
 def _offset_needed(sample: Array) -> int:
-    """What to add if fat and muscle, the peak of any body's histogram, lie 1024 away from where they belong."""
+    """What to add if fat and muscle, the peak of any body's histogram, lie 1024 from their place."""
     measured = sample[sample >= BELOW_AIR_HU]
     peak = _share(measured, 880, 1140)
     flanks = max(_share(measured, 560, 820), _share(measured, 1400, 1660))
@@ -88,11 +100,13 @@ def _check_hounsfield(sample: Array, image: Image, hu_offset: float) -> None:
         raise InputError(f"{name}: its voxels are not numbers (NaN)")
     if offset := _offset_needed(sample):
         raise InputError(
-            f"{name}: soft tissue lies near {-offset}, not 0, so the values are not Hounsfield units but have "
+            f"{name}: soft tissue lies near {-offset}, not 0, so the values are Hounsfield units with "
             f"an offset; set hu_offset={round(hu_offset + offset, 3):g}"
         )
     measured = sample[sample >= BELOW_AIR_HU]
-    if not measured.size or _share(measured, BELOW_AIR_HU, FAT_HU) >= RARE:
+    if measured.size < COMMON / 2 * sample.size:
+        raise InputError(f"{name}: nearly all values lie below that of air, so they are not Hounsfield units")
+    if _share(measured, BELOW_AIR_HU, FAT_HU) >= RARE:
         return
     low, high = measured.min(), measured.max()
     span = f"values run from {low:.4g} to {high:.4g}"
@@ -102,7 +116,7 @@ def _check_hounsfield(sample: Array, image: Image, hu_offset: float) -> None:
         raise InputError(f"{name}: is blank: its voxels are {low:g}")
     if high <= 256:
         raise InputError(
-            f"{name}: {span}, so it is windowed, normalised or a mask; give the original CT in Hounsfield units"
+            f"{name}: {span}, so it is windowed, normalised or a mask; give the CT in Hounsfield units"
         )
     if image.source.modality != "CT":
         raise InputError(

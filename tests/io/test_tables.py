@@ -19,7 +19,8 @@ def file_of(folder, content):
     [
         "case,input,height_m\n007,scans/é 1.nii,1.75\n7,b.nii,\n",
         "\ufeffcase;input;height_m\r\n007;scans/é 1.nii;1,75\r\n7;b.nii;\r\n",
-        "sep=;\nOur cases, 2024;;\n;;\n Case ; INPUT;Height m;;\n\n007 ; scans\\é 1.nii;1,75;;\n;;\n7;b.nii\n;;",
+        "sep=;\nOur cases, 2024;;\n;;\n Case ; INPUT;Height m;;\n\n"
+        "007 ; scans\\é 1.nii;1,75;;\n;;\n7;b.nii\n;;",
         'Case\n"height_m", "case", "input"\r"1,75", "007", "scans/é 1.nii"\r"", "7", "b.nii"',
         "case\tinput\theight-m\n007\tscans/é 1.nii\t1.75\ncase\tinput\theight-m\n7\t./b.nii\t\n",
     ],
@@ -76,7 +77,8 @@ def test_any_text_comes_back_and_is_never_a_formula(tmp_path_factory, cells):
 
 
 def test_config_values_stay_text(tmp_path):
-    text = "\ufeffseries: 010\r\nlabel: no\r\nx: 5.10\r\nmask:\r\nregistration:\r\n  steps: [1:30, 2024-01-01]\r\n"
+    text = "\ufeffseries: 010\r\nlabel: no\r\nx: 5.10\r\nmask:\r\n"
+    text += "registration:\r\n  steps: [1:30, 2024-01-01]\r\n"
     expected = {"series": "010", "label": "no", "x": "5.10", "mask": None}
     assert read_config(file_of(tmp_path, text)) == expected | {
         "registration": {"steps": ["1:30", "2024-01-01"]}

@@ -37,13 +37,13 @@ def choose(
     if series is not None:
         stacks = _named(stacks, str(series).strip(), name)
     if len(studies := {study_key(stack.first.header.dataset) for stack in stacks}) > 1:
-        order = sorted(studies)
+        order, patients = sorted(studies), len({key[0] for key in studies})
         options = [
             f"study {order.index(study_key(stack.first.header.dataset)) + 1}: {describe(stack, [stack])}"
             for stack in sorted(stacks, key=lambda stack: study_key(stack.first.header.dataset))
         ]
         raise InputError(
-            f"{name}: holds {len(studies)} studies of {len({key[0] for key in studies})} patient(s); give one "
+            f"{name}: holds {len(studies)} studies of {patients} patient(s); give one "
             f"study's folder, run them all with cases=, or choose with series= from {listed(options, '; ')}"
         )
     stacks = _preferring(stacks, lambda stack: stack.first.text("Modality") == modality)
@@ -166,11 +166,9 @@ def _best(stacks: list[Stack]) -> Stack:
 
 
 def describe(stack: Stack, among: list[Stack]) -> str:
-    first = stack.first
+    first, count = stack.first, len(stack.frames)
     modality = text(first.header.dataset, "Modality")
-    facts = [
-        f"{len(stack.frames)} {modality[:4]} slices of {stack.slice_mm:.3g} mm over {stack.coverage_mm:.0f} mm"
-    ]
+    facts = [f"{count} {modality[:4]} slices of {stack.slice_mm:.3g} mm over {stack.coverage_mm:.0f} mm"]
     facts += [] if _is_axial(stack) else ["not axial"]
     facts += ["sharp kernel"] if _is_sharp(stack) else []
     facts += [] if first.b_value is None else [f"b={first.b_value:g}"]

@@ -14,6 +14,7 @@ from medengine.io.files import check_voxel_count, reading
 NOT_SLICES = re.compile(r"LOCALIZER|SCOUT|TOPOGRAM|SCREEN ?S|DOSE|MOSAIC|PROJECTION IMAGE")
 NOT_SCANS = {"SEG", "RTDOSE", "RTSTRUCT", "SR", "PR", "KO", "DOC"}
 SLICE_CLASSES = tuple(f"1.2.840.10008.5.1.4.1.1.{kind}" for kind in ("2", "2.1", "2.2", "4", "4.1", "4.4"))
+B_VALUE = 0x00189087
 PRIVATE_B_VALUES = {"SIEMENS": 0x0019100C, "GE": 0x00431039, "PHILIPS": 0x20011003}
 GE_B_VALUE_BIAS = 1_000_000_000
 
@@ -69,7 +70,7 @@ class Frame:
             return None
         maker = self.text("Manufacturer").upper()
         private = [tag for name, tag in PRIVATE_B_VALUES.items() if maker.startswith(name)]
-        for tag in ("DiffusionBValue", *private):
+        for tag in (B_VALUE, *private):
             if tag in self.tags and (value := _first_number(self.tags[tag].value, maker)) is not None:
                 return value % GE_B_VALUE_BIAS
         found = re.search(r"ep_b(\d+)", self.text("SequenceName"))
@@ -125,16 +126,17 @@ def scan_frames(header: Header) -> list[Frame]:
     return [frame for frame in frames_of(header) if not NOT_SLICES.search(frame.image_type)]
 
 
+def is_cut_slice(header: Header) -> bool:
+    """Whether a file is, or may be, a CT or MR image that ends before its pixels."""
+    if header.has_pixels:
+        return False
+    dataset = header.dataset
+    kind = text(dataset, "SOPClassUID") or text(dataset.file_meta, "MediaStorageSOPClassUID")
+    return any(known.startswith(kind) for known in SLICE_CLASSES) if kind else not len(dataset)
+
+
 def check_whole(headers: Iterable[Header], series_uid: str | None) -> None:
-    """Refuses a slice that is cut off before its pixels, unless it is known to be of another series."""
-    for header in headers:
-        if header.has_pixels:
-            continue
-        kind = text(header.dataset, "SOPClassUID") or text(
-            header.dataset.file_meta, "MediaStorageSOPClassUID"
-        )
-        cut_slice = not len(header.dataset) or any(known.startswith(kind) for known in SLICE_CLASSES if kind)
-        if cut_slice and (
-            series_uid is None or series_uid.startswith(text(header.dataset, "SeriesInstanceUID"))
-        ):
+    """Refuses a cut slice, unless it is known to be of another series."""
+    for header in filter(is_cut_slice, headers):
+        if series_uid is None or series_uid.startswith(text(header.dataset, "SeriesInstanceUID")):
             raise InputError(f"{header.file}: is truncated or corrupt: it ends before its pixel data")

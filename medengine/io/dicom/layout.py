@@ -63,7 +63,7 @@ def _check_positions(stack: Stack, heights: Array, line: Array, name: object) ->
     if stack.steps_mm[widest] > MAX_GAP_MM + ROUNDING_MM / 2:
         low, high = sorted(stack.positions[widest : widest + 2, axis])
         raise InputError(
-            f"{name}: series {stack.label} has a gap of {stack.steps_mm[widest]:.3g} mm between the slices at "
+            f"{name}: series {stack.label} has a gap of {stack.steps_mm[widest]:.3g} mm between "
             f"{'xyz'[axis]} = {low:.1f} and {high:.1f} mm, over the limit of {MAX_GAP_MM:g} mm"
         )
     astray = np.linalg.norm(stack.positions - stack.positions[0] - heights[:, None] * line, axis=1)

@@ -20,7 +20,7 @@ Frames = list[Frame]
 
 
 def split_phases(frames: Frames, heights: Heights) -> list[Frames] | None:
-    """The phases in the order of acquisition, without slices sent twice; None if they cannot be told apart."""
+    """The phases as acquired, without slices sent twice; None if they cannot be told apart."""
     frames = _without_copies(frames, heights)
     places = _places(frames, heights)
     repeats = {len(place) for place in places}
@@ -150,7 +150,7 @@ def _numbered_runs(frames: Frames, heights: Heights) -> list[Frames]:
 
 
 def _join_adjacent(blocks: list[Frames], heights: Heights) -> list[Frames]:
-    """A block that covers new ground continues the phase, as in step-and-shoot; one that overlaps starts one."""
+    """A block on new ground continues the phase, as in step-and-shoot; one that overlaps starts one."""
     phases: list[Frames] = []
     low = high = 0.0
     for block in blocks:

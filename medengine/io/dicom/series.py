@@ -61,13 +61,12 @@ def _common_folder(files: Sequence[AnyPath]) -> str:
 def _why_no_scan(files: Sequence[File], headers: list[Header], named: Path | None) -> str:
     if named or headers:
         return (
-            "holds no CT or MR slices with a position, orientation and pixel spacing, only DICOM such as "
-            "localizers, reports, screenshots, mosaics or segmentations"
+            "holds no CT or MR slices with a position, orientation and pixel spacing, only such DICOM "
+            "as localizers, reports, screenshots, mosaics or segmentations"
         )
     volumes = [path.name for file in files if volume_suffix(path := Path(str(file)))]
-    return "holds no DICOM files" + (
-        f"; give the path of one file, such as {listed(volumes[:3])}" * bool(volumes)
-    )
+    hint = f"; give the path of one file, such as {listed(volumes[:3])}" if volumes else ""
+    return f"holds no DICOM files{hint}"
 
 
 def _read_stack(stack: Stack, name: str, workers: int) -> Image:
@@ -88,7 +87,7 @@ def _mean(images: list[Image]) -> Image:
     alike = [image for image in images if image.grid.matches(images[0].grid)]
     if len(alike) == 1:
         return alike[0]
-    array = np.mean([image.array for image in alike], axis=0, dtype=np.float32)
+    array = np.asarray(np.mean([image.array for image in alike], axis=0, dtype=np.float32))
     digest = hashlib.sha256("".join(str(image.source.sha256) for image in alike).encode()).hexdigest()
     source = noted(
         replace(alike[0].source, sha256=digest), f"averaged {len(alike)} volumes at the highest b-value"

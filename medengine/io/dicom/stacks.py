@@ -111,7 +111,7 @@ def _by_plane(frames: list[Frame]) -> list[list[Frame]]:
     for frame in frames:
         exact[frame.orientation + frame.pixel_mm].append(frame)
     planes, tolerance = np.array(list(exact)), [SAME_DIRECTION] * 6 + [SAME_PIXEL_MM] * 2
-    groups = defaultdict(list)
+    groups: defaultdict[int, list[Frame]] = defaultdict(list)
     for plane, members in zip(planes, exact.values(), strict=True):
         groups[int((np.abs(planes - plane) <= tolerance).all(axis=1).argmax())] += members
     return list(groups.values())

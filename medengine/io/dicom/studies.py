@@ -8,14 +8,14 @@ from pathlib import Path
 from pydicom import Dataset
 
 from medengine.errors import InputError
-from medengine.io.dicom.frames import NOT_SCANS
+from medengine.io.dicom.frames import NOT_SCANS, is_cut_slice
 from medengine.io.dicom.headers import quiet_pydicom, read_header, text, walk
 from medengine.io.files import AnyPath, existing
 
 
 @dataclass(frozen=True)
 class Study:
-    """The files of one visit of one patient; `read_image` takes them. Every field may identify the patient."""
+    """The files of one visit, which `read_image` takes. The fields may identify the patient."""
 
     patient_id: str = field(repr=False)
     study_uid: str = field(repr=False)
@@ -56,10 +56,11 @@ def find_studies(folder: AnyPath) -> list[Study]:
                 continue
             if header is None or text(header.dataset, "Modality") in NOT_SCANS:
                 continue
-            if header.has_pixels:
+            cut = is_cut_slice(header)
+            if header.has_pixels or (cut and "SeriesInstanceUID" in header.dataset):
                 files[key := _key_in_tree(header.dataset, file)].append(file)
                 dates[key] = study_date(header.dataset)
-            else:
+            elif cut:
                 damaged[file.parent].append(file)
     studies = []
     for key, found in files.items():
