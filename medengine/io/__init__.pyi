@@ -17,3 +17,7 @@ from .tables import CaseRow as CaseRow
 from .tables import read_case_list as read_case_list
 from .tables import read_table as read_table
 from .tables import write_table as write_table
+from .markups import ControlPoint as ControlPoint
+from .markups import Markup as Markup
+from .markups import read_control_points as read_control_points
+from .markups import write_markups as write_markups

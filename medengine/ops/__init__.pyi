@@ -2,3 +2,8 @@ from ._backends import backends as backends
 from ._backends import require_cuda as require_cuda
 from ._resample import resample as resample
 from ._warp import warp as warp
+from ._centreline import Centreline as Centreline
+from ._centreline import centreline as centreline
+from ._surface import Surface as Surface
+from ._sweep import Profile as Profile
+from ._sweep import sweep as sweep

@@ -1,0 +1,21 @@
+#include "sweep/section.h"
+
+namespace sweep {
+
+void run_cpu(const Job& job, int threads) {
+#pragma omp parallel for num_threads(threads) schedule(dynamic, 16)
+  for (int section = 0; section < job.count; ++section) {
+    float radii[kRays], bridged[kRays];
+    Point contour[kRays];
+    Chord chords[kRays];
+    for (int ray = 0; ray < kRays; ++ray) radii[ray] = cast(job, section, ray);
+    for (int ray = 0; ray < kRays; ++ray) bridged[ray] = bridge(radii, ray);
+    for (int ray = 0; ray < kRays; ++ray) contour[ray] = settle(bridged, ray);
+    for (int ray = 0; ray < kRays; ++ray) chords[ray] = farthest(contour, ray);
+    const Chord longest = longest_of(chords);
+    for (int ray = 0; ray < kRays; ++ray) chords[ray] = across(contour, ray, longest);
+    summarise(bridged, contour, longest, longest_of(chords), job.sections[section]);
+  }
+}
+
+}  // namespace sweep

@@ -1,0 +1,37 @@
+#include <cuda_runtime.h>
+
+#include "sweep/section.h"
+
+namespace sweep {
+
+// A block per section and a thread per ray.
+__global__ void __launch_bounds__(kRays) sweep_kernel(const Job job) {
+  __shared__ float radii[kRays], bridged[kRays];
+  __shared__ Point contour[kRays];
+  __shared__ Chord chords[kRays], crossing[kRays];
+  const int section = blockIdx.x, ray = threadIdx.x;
+  radii[ray] = cast(job, section, ray);
+  __syncthreads();
+  bridged[ray] = bridge(radii, ray);
+  __syncthreads();
+  contour[ray] = settle(bridged, ray);
+  __syncthreads();
+  chords[ray] = farthest(contour, ray);
+  __syncthreads();
+  const Chord longest = longest_of(chords);
+  crossing[ray] = across(contour, ray, longest);
+  __syncthreads();
+  if (ray == 0) summarise(bridged, contour, longest, longest_of(crossing), job.sections[section]);
+}
+
+const char* run_cuda(const Job& job, int device, uintptr_t stream) {
+  if (job.count == 0) return nullptr;
+  cudaError_t status = cudaSetDevice(device);
+  if (status == cudaSuccess) {
+    sweep_kernel<<<job.count, kRays, 0, reinterpret_cast<cudaStream_t>(stream)>>>(job);
+    status = cudaGetLastError();
+  }
+  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
+}
+
+}  // namespace sweep
