@@ -20,6 +20,8 @@ from .image import Image as Image
 from .image import Labels as Labels
 from .image import Source as Source
 from .job import Job as Job
+from .learning.evaluation import evaluate as evaluate
+from .learning.training import train as train
 from .pipeline import FileInput as FileInput
 from .pipeline import ImageInput as ImageInput
 from .pipeline import MaskInput as MaskInput

@@ -8,7 +8,6 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
@@ -28,13 +27,7 @@ def place(network: AnyModule, device: torch.device) -> AnyModule:
 
 
 def for_inference(network: AnyModule, device: torch.device) -> AnyModule:
-    """Freeze a network in place, and fold each batch norm into the convolution before it."""
-    network.eval()
-    for block in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
-        for index, (conv, norm) in enumerate(itertools.pairwise(list(block))):
-            if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
-                block[index], block[index + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
-    return place(network.requires_grad_(False), device)
+    return place(network.eval().requires_grad_(False), device)
 
 
 def pad_to(x: Tensor, sizes: Sequence[int], fill: float) -> tuple[Tensor, tuple[slice, ...]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,15 +15,32 @@ NORM = {
 }
 
 
-def conv_block(
-    inputs: int, outputs: int, *, stride: int = 1, dims: int = 3, norm: str = "batch"
-) -> nn.Sequential:
-    """Twice: a convolution of width 3, normalisation and ReLU. The first has the stride."""
-    layers: list[nn.Module] = []
-    for channels, step in ((inputs, stride), (outputs, 1)):
-        layers.append(CONV[dims](channels, outputs, 3, step, padding=1, bias=False))
-        layers += [NORM[norm][dims](outputs, affine=True), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers)
+class ConvBlock(nn.Sequential):
+    """Twice: a convolution of width 3, normalisation and ReLU. The first has the stride.
+
+    A batch norm in evaluation mode is folded into its convolution, which saves a pass over the voxels both
+    in inference and when fine-tuning with fixed statistics.
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, *, stride: int = 1, dims: int = 3, norm: str = "batch"
+    ) -> None:
+        layers: list[nn.Module] = []
+        for channels, step in ((inputs, stride), (outputs, 1)):
+            layers.append(CONV[dims](channels, outputs, 3, step, padding=1, bias=False))
+            layers += [NORM[norm][dims](outputs, affine=True), nn.ReLU(inplace=True)]
+        super().__init__(*layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        layers: list[Any] = list(self)
+        for conv, norm, relu in (layers[:3], layers[3:]):
+            if norm.training or norm.running_var is None:
+                x = relu(norm(conv(x)))
+                continue
+            scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+            weight = conv.weight * scale.view(-1, *[1] * (x.ndim - 1))
+            x = relu(conv._conv_forward(x, weight, norm.bias - norm.running_mean * scale))
+        return x
 
 
 class UNet(nn.Module):
@@ -34,12 +52,12 @@ class UNet(nn.Module):
         super().__init__()
         self.multiple = 2 ** (len(widths) - 1)
         self.down = nn.ModuleList(
-            conv_block(before, width, stride=2 if level else 1, dims=dims, norm=norm)
+            ConvBlock(before, width, stride=2 if level else 1, dims=dims, norm=norm)
             for level, (before, width) in enumerate(pairwise([inputs, *widths]))
         )
         rising = list(pairwise(reversed(widths)))
         self.lift = nn.ModuleList(TRANSPOSED_CONV[dims](below, width, 2, 2) for below, width in rising)
-        self.up = nn.ModuleList(conv_block(2 * width, width, dims=dims, norm=norm) for _, width in rising)
+        self.up = nn.ModuleList(ConvBlock(2 * width, width, dims=dims, norm=norm) for _, width in rising)
         self.head = CONV[dims](widths[0], classes, 1)
 
     def forward(self, x: Tensor) -> Tensor:
