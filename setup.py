@@ -10,6 +10,7 @@ from pybind11.setup_helpers import ParallelCompile, Pybind11Extension, build_ext
 from setuptools import setup
 
 MODULES = {
+    "deeds": "medengine_registration._kernels",
     "sweep": "medengine._native.sweep",
     "warp": "medengine._native.warp",
 }

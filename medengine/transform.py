@@ -1,21 +1,214 @@
-"""What a registration returns."""
+"""What a registration returns, and what can be done with it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from medengine import ops
 from medengine.grid import Array, Grid
+from medengine.image import Image, Labels
 from medengine.result import Flag
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+AnyImage = TypeVar("AnyImage", bound=Image)
+
+SLAB_VOXELS = 1 << 22
+NEWTON_STEPS = 40
+SOLVED_MM = 0.01
+MAX_FOLDING_PERCENT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """Fixed to moving: the point `p` of the fixed image lies at `p + displacement(p)` in the moving one."""
+    """Fixed to moving: the point `p` of the fixed image lies at `p + displacement(p)` in the moving one.
+
+    The displacement is trilinear between the voxel centres of `grid` and keeps its edge value beyond them.
+    """
 
     grid: Grid
     displacement_mm: Array
     """(z, y, x, 3) vectors in LPS millimetres on `grid`, which may be coarser than the fixed image."""
     values: Mapping[str, Any] = field(default_factory=dict)
     flags: tuple[Flag, ...] = ()
+    inverse: Transform | None = None
+    """Moving to fixed, from a method that finds it."""
+
+    def __post_init__(self) -> None:
+        vectors = np.require(self.displacement_mm, np.float32, "CW")
+        if vectors.shape != (*self.grid.shape, 3):
+            raise ValueError(f"a field on a grid of {self.grid.shape} cannot have the shape {vectors.shape}")
+        if not np.isfinite(vectors).all():
+            raise ValueError("a displacement field must be finite")
+        object.__setattr__(self, "displacement_mm", vectors)
+
+    @classmethod
+    def from_matrix(cls, matrix: ArrayLike, grid: Grid) -> Transform:
+        """A 4 x 4 matrix from fixed to moving LPS points, exact all over `grid`. `np.eye(4)` moves nothing."""
+        low, high = grid.bounds_mm + np.array([[-1], [1]]) * grid.spacing_mm.max()
+        corners = Grid.upright((2, 2, 2), (high - low)[::-1], low)
+        points, affine = _centres(corners), np.asarray(matrix, float)
+        return cls(corners, points @ affine[:3, :3].T + affine[:3, 3] - points)
+
+    def on(self, grid: Grid) -> Transform:
+        """The same transform with its field sampled on another grid."""
+        if grid.matches(self.grid):
+            return self
+        vectors = np.empty((*grid.shape, 3), np.float32)
+        for box in _slabs(grid):
+            vectors[box] = self._sample(grid[box]).movedim(0, -1).numpy()
+        return replace(self, grid=grid, displacement_mm=vectors)
+
+    def warp(self, image: AnyImage, grid: Grid, *, fill: float = 0.0) -> AnyImage:
+        """The moving `image` on a `grid` in the fixed space: nearest for `Labels`, else trilinear float32.
+
+        As in ITK, the image ends half a voxel past its outer voxel centres; beyond that lies `fill`.
+        """
+        import torch
+
+        labels = isinstance(image, Labels)
+        dtype = image.array.dtype if labels else np.dtype(np.float32)
+        voxels = torch.from_numpy(
+            np.require(image.array, dtype, "CW").view(f"i{dtype.itemsize}" if labels else dtype)
+        )
+        to_voxels = torch.tensor(np.linalg.inv(image.grid.affine[:3, :3]), dtype=torch.float32)
+        out = np.empty(grid.shape, dtype)
+        for box in _slabs(grid):
+            part = grid[box]
+            shift = torch.einsum("ij,jzyx->izyx", to_voxels, self._sample(part))
+            shift += _shift_between(image.grid, part, dense=True)
+            mode: Any = "nearest" if labels else "linear"
+            out[box] = (
+                ops.warp(voxels[None, None], shift[None], mode=mode, padding="border")
+                .numpy()[0, 0]
+                .view(dtype)
+            )
+            out[box][_leaves(shift, image.grid.shape).numpy()] = fill
+        return replace(image, array=out, grid=grid)
+
+    def to_moving(self, points_mm: ArrayLike) -> Array:
+        """Where LPS points (..., 3) of the fixed image lie in the moving one."""
+        from scipy.ndimage import map_coordinates
+
+        points = np.asarray(points_mm, float)
+        index = self.grid.to_index(points).reshape(-1, 3).T
+        parts = np.moveaxis(self.displacement_mm, -1, 0)
+        vectors = [map_coordinates(part, index, float, order=1, mode="nearest") for part in parts]
+        return points + np.stack(vectors, axis=-1).reshape(points.shape)
+
+    def to_fixed(self, points_mm: ArrayLike) -> Array:
+        """Where LPS points (..., 3) of the moving image lie in the fixed one; NaN where none is found."""
+        targets = np.asarray(points_mm, float).reshape(-1, 3)
+        points = self.inverse.to_moving(targets) if self.inverse else self._affine_guess(targets)
+        misses, reach = targets - self.to_moving(points), np.ones((len(points), 1))
+        for _ in range(NEWTON_STEPS):
+            if not (open_ := np.flatnonzero(np.linalg.norm(misses, axis=1) > SOLVED_MM / 10)).size:
+                break
+            trial = points[open_] + reach[open_] * self._newton_step(points[open_], misses[open_])
+            miss = targets[open_] - self.to_moving(trial)
+            better = np.linalg.norm(miss, axis=1) < np.linalg.norm(misses[open_], axis=1)
+            points[open_[better]], misses[open_[better]] = trial[better], miss[better]
+            reach[open_] = np.where(better[:, None], 1, reach[open_] / 2)
+        points[~(np.linalg.norm(misses, axis=1) <= SOLVED_MM)] = np.nan
+        return points.reshape(np.shape(points_mm))
+
+    def inverted(self, grid: Grid) -> Transform:
+        """Moving to fixed on a `grid` in the moving space. Without `inverse` each voxel is solved for."""
+        if self.inverse:
+            return self.inverse.on(grid)
+        centres = _centres(grid)
+        vectors = self.to_fixed(centres) - centres
+        if np.isnan(vectors).any():
+            raise ValueError("the transform folds, so it has no inverse")
+        return Transform(grid, vectors, inverse=self)
+
+    def jacobian(self) -> Image:
+        """The moving volume per fixed volume on `grid`, by central differences. At 0 or less it folds."""
+        out = np.empty(self.grid.shape, np.float32)
+        axes = self.grid.affine[:3, :3].astype(np.float32)
+        for rows, *_ in _slabs(self.grid):
+            first = max(rows.start - 1, 0)
+            part = self.displacement_mm[first : rows.stop + 1]
+            z, y, x = (
+                (np.gradient(part, axis=axis) if part.shape[axis] > 1 else 0 * part) + axes[:, axis]
+                for axis in range(3)
+            )
+            volume = np.einsum("...i,...i", z, np.cross(y, x)) / np.linalg.det(axes)
+            out[rows] = volume[rows.start - first : rows.stop - first]
+        return Image(out, self.grid)
+
+    def checked(self) -> Transform:
+        """The transform with the range of its Jacobian in `values`, and a flag if it folds."""
+        if "folding_percent" in self.values:
+            return self
+        volume = self.jacobian().array
+        percent = 100 * float(np.mean(volume <= 0))
+        found = {"folding_percent": percent, "min_jacobian": volume.min(), "max_jacobian": volume.max()}
+        message = f"the registration folds over itself in {percent:.2g}% of the image"
+        flags = (Flag("folding", message),) if percent >= MAX_FOLDING_PERCENT else ()
+        values = {**self.values, **{key: float(value) for key, value in found.items()}}
+        return replace(self, values=values, flags=self.flags + flags)
+
+    def _sample(self, grid: Grid) -> Tensor:
+        """The displacement (3, z, y, x) at the voxels of `grid`."""
+        import torch
+
+        vectors = torch.from_numpy(self.displacement_mm).movedim(-1, 0)
+        shift = _shift_between(self.grid, grid)
+        return ops.warp(vectors[None], shift[None], padding="border", size=grid.shape)[0]
+
+    def _affine_guess(self, targets: Array) -> Array:
+        sparse = _centres(self.grid[tuple(slice(None, None, size // 8 + 1) for size in self.grid.shape)])
+        points = sparse.reshape(-1, 3)
+        moved = self.to_moving(points)
+        back = np.linalg.lstsq(moved - moved.mean(axis=0), points - moved - (points - moved).mean(axis=0))[0]
+        return np.asarray(targets + (targets - moved.mean(axis=0)) @ back + (points - moved).mean(axis=0))
+
+    def _newton_step(self, points: Array, misses: Array) -> Array:
+        nudges = np.eye(3) * SOLVED_MM
+        slopes = (self.to_moving(points[:, None] + nudges) - self.to_moving(points)[:, None]) / SOLVED_MM
+        normal = slopes @ slopes.transpose(0, 2, 1) + 1e-6 * np.eye(3)
+        return np.asarray(np.linalg.solve(normal, slopes @ misses[..., None])[..., 0])
+
+
+def _centres(grid: Grid) -> Array:
+    return grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1))
+
+
+def _slabs(grid: Grid) -> Iterator[tuple[slice, ...]]:
+    """Boxes of whole slices, which bound the memory that a large grid takes."""
+    slices = max(SLAB_VOXELS // (grid.shape[1] * grid.shape[2]), 1)
+    for first in range(0, grid.shape[0], slices):
+        yield slice(first, first + slices), slice(None), slice(None)
+
+
+def _shift_between(source: Grid, target: Grid, *, dense: bool = False) -> Tensor:
+    """What `ops.warp` needs to read `source` at the voxels of `target`: at its corners, or at every voxel."""
+    import torch
+
+    corners = np.array(list(itertools.product(*[(0, size - 1) for size in target.shape])))
+    shift = source.to_index(target.to_world(corners)) - corners
+    knots = torch.tensor(shift.T.reshape(3, 2, 2, 2), dtype=torch.float32)
+    if dense:
+        return torch.nn.functional.interpolate(
+            knots[None], target.shape, mode="trilinear", align_corners=True
+        )[0]
+    return knots[(slice(None), *(slice(min(size, 2)) for size in target.shape))]
+
+
+def _leaves(shift: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Where a shift (3, z, y, x) in voxels points past the edge of an image."""
+    import torch
+
+    outside = torch.zeros(shift.shape[1:], dtype=torch.bool)
+    for axis, (part, size) in enumerate(zip(shift, shape, strict=True)):
+        index = torch.arange(part.shape[axis]).reshape(-1, *[1] * (2 - axis))
+        outside |= (part < -0.5 - index) | (part >= size - 0.5 - index)
+    return outside

@@ -1,0 +1,86 @@
+"""One level of DEEDS: every displacement of every control point, solved exactly on a minimum spanning tree."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array, csgraph
+from torch import Tensor
+from torch.nn import functional
+
+from medengine import Array
+from medengine_registration import _kernels
+from medengine_registration.deeds import Level
+from medengine_registration.descriptors import describe
+from medengine_registration.fields import Field
+from medengine_registration.midway import View
+
+CONSISTENCY_ROUNDS = 10
+# An edge to a point outside the overlap costs this much more, so the tree never passes through one.
+DETOUR = 10.0
+
+
+def search(view: View, half: Field, level: Level, regularisation: float) -> tuple[Field, Tensor]:
+    """The improved field, and which of its control points lie in both images."""
+    half = half.on(view.nodes)
+    values, known = view.values(half), view.known(half)
+    words = [describe(*side, reach=level.step // 2 + 1) for side in zip(values, known, strict=True)]
+    shared = view.at_nodes(known[0] & known[1])
+    step_mm = level.step * view.voxel_mm
+    bends = 2 * (half.vectors - half.affine_part(shared.float())[1]) / step_mm
+    offsets = bends.flatten(1).T.contiguous().cpu().numpy()
+    weight = 2 * regularisation * level.step / level.spacing
+    edges = [_edge_weights(image, shared, level.spacing) for image in values]
+    threads = torch.get_num_threads()
+
+    def one_way(side: int) -> Field:
+        share = max(threads // 2, 1)
+        costs = _kernels.costs(words[side], words[1 - side], level.spacing, level.radius, level.step, share)
+        order, parents = spanning_tree(edges[side])
+        labels = _kernels.best_labels(costs, order, parents, -offsets if side else offsets, weight)
+        vectors = ((labels.T - level.radius) * step_mm).astype(np.float32, order="C")
+        return Field(view.nodes, torch.from_numpy(vectors).to(bends.device).view_as(bends))
+
+    with ThreadPoolExecutor(min(threads, 2)) as pool:
+        forward, backward = pool.map(one_way, (0, 1))
+    return _advanced(half, _consistent(forward, backward)), shared
+
+
+def spanning_tree(weights: list[Array]) -> tuple[Array, Array]:
+    """The nodes of a grid from the root down, and their parents. `weights` holds the edges along each axis."""
+    shape = (weights[0].shape[0] + 1, *weights[0].shape[1:])
+    nodes = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    ends = [np.concatenate([np.delete(nodes, cut, axis).ravel() for axis in range(3)]) for cut in (-1, 0)]
+    # To csgraph a weight of zero is no edge.
+    lengths = np.concatenate([part.ravel() for part in weights]).astype(float) + 1
+    tree = csgraph.minimum_spanning_tree(coo_array((lengths, ends), shape=(nodes.size,) * 2))
+    order, parents = csgraph.breadth_first_order(
+        tree, nodes[tuple(size // 2 for size in shape)], directed=False
+    )
+    return order, parents
+
+
+def _edge_weights(image: Tensor, shared: Tensor, spacing: int) -> list[Array]:
+    """How much the cells of neighbouring control points differ. The tree then seldom crosses the pleura."""
+    weights = []
+    for axis, size in enumerate(image.shape):
+        apart = (image.narrow(axis, spacing, size - spacing) - image.narrow(axis, 0, size - spacing)).abs()
+        padded = functional.pad(apart[None], [spacing // 2, (spacing - 1) // 2] * 3, mode="replicate")
+        count = shared.shape[axis] - 1
+        leaving = ~shared.narrow(axis, 0, count) | ~shared.narrow(axis, 1, count)
+        weights.append((functional.avg_pool3d(padded, spacing)[0] + DETOUR * leaving).cpu().numpy())
+    return weights
+
+
+def _consistent(forward: Field, backward: Field) -> Tensor:
+    """The half step at each midway point that both directions agree on."""
+    points, step = forward.points(), (forward.vectors - backward.vectors) / 4
+    for _ in range(CONSISTENCY_ROUNDS):
+        step = (step + (forward.at(points - step) - backward.at(points + step)) / 4) / 2
+    return step
+
+
+def _advanced(half: Field, step: Tensor) -> Field:
+    """The field after a further half step, which was found between the already warped images."""
+    points = half.points()
+    return Field(half.grid, step + (half.at(points - step) + half.at(points + step)) / 2)
