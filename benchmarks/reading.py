@@ -6,6 +6,7 @@ The inputs are made from the folder's real slices, so they have real headers and
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -23,13 +24,13 @@ from medengine.io import read_image, write_image
 
 REPEATS = 3
 MEASURE_ALONE = """
-import re, sys, time
+import os, re, sys, time
 from medengine.io import read_image
 import medengine.io.dicom.series, nibabel
 def peak(): return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-before, start = peak(), time.perf_counter()
+before, start, user = peak(), time.perf_counter(), os.times().user
 read_image(sys.argv[1], modality="CT")
-print(time.perf_counter() - start, (peak() - before) / 1024)
+print(time.perf_counter() - start, (peak() - before) / 1024, os.times().user - user)
 """
 
 
@@ -131,14 +132,16 @@ def scaling(data: Path, scratch: Path) -> None:
     for count in (300, 3000):
         write_image(scan_of(data, count), scratch / f"{count}.nii.gz")
         write_series(data / "dicom/feet_first/00.dcm", scratch / str(count), count)
+        os.sync()
         for form, path in zip(costs, (scratch / f"{count}.nii.gz", scratch / str(count)), strict=True):
             command = [sys.executable, "-c", MEASURE_ALONE, str(path)]
-            runs = [np.array(subprocess.check_output(command).split(), float) for _ in range(2)]
+            runs = [np.array(subprocess.check_output(command).split(), float) for _ in range(REPEATS)]
             costs[form].append(np.min(runs, axis=0))
     for form, (usual, large) in costs.items():
         print(
             f"{form}, 300 to 3,000 slices: {usual[0]:.2f} to {large[0]:.2f} s ({large[0] / usual[0]:.1f}x), "
-            f"{usual[1]:.0f} to {large[1]:.0f} MiB ({large[1] / usual[1]:.1f}x)"
+            f"{usual[1]:.0f} to {large[1]:.0f} MiB ({large[1] / usual[1]:.1f}x), "
+            f"CPU time outside the kernel {large[2] / usual[2]:.1f}x"
         )
 
 

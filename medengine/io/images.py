@@ -28,7 +28,8 @@ def read_image(
 
     `source` is a path (NIfTI, NRRD, MetaImage; a DICOM folder, zip or slice), a list of DICOM files, a
     SimpleITK image or an `Image`. `hu_offset` is added to the voxels of a CT. `series` picks a DICOM series;
-    without it the `role` (venous, arterial, t2, adc, dwi) does, or else the ranking.
+    `venous:3,arterial:2` picks one for each role.
+    Without it the `role` (venous, arterial, t2, adc, dwi) does, or else the ranking.
     """
     if not math.isfinite(hu_offset):
         raise UsageError(f"hu_offset must be a number, not {hu_offset}")

@@ -93,6 +93,7 @@ def test_localizers_reports_and_screenshots_are_left_out(tmp_path):
     larger = body(Grid.upright((12, 20, 24), 5))
     others = slices(larger, ImageType="ORIGINAL\\PRIMARY\\LOCALIZER")
     others += slices(larger, 2, ImageType="DERIVED\\SECONDARY\\SCREEN SAVE")
+    others += slices(larger, 4, ImageOrientationPatient="0\\0\\0\\0\\0\\0")
     report, screenshot = slices(CT[:2, :, :], 3)
     del report.PixelData, screenshot.ImagePositionPatient
     report.SOPClassUID, report.Modality = uid.XRayRadiationDoseSRStorage, "SR"
@@ -109,6 +110,7 @@ def test_slices_sent_twice(tmp_path, count, renamed):
     image = read(datasets + copies[:count], tmp_path)
     assert_same(image, CT)
     assert image.source.repairs == (f"left out {count} slice(s) sent twice",)
+    assert all(read_image(file).grid.matches(GRID) for file in tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("kept", [[0, 1, 2, 4, 5, 6, 7], [0, 1, 2, 3, 5, 7], [0, 4, 5, 6, 7]])
@@ -218,6 +220,18 @@ def test_oversized_and_broken_input(tmp_path):
     (tmp_path / "cut.zip").write_bytes((tmp_path / "bomb.zip").read_bytes()[:40])
     with pytest.raises(InputError, match="truncated"):
         read_image(tmp_path / "cut.zip")
+
+
+@pytest.mark.parametrize("kept", [132, 500])
+def test_large_file_that_runs_into_zeros(tmp_path, kept):
+    file = folder_of(slices(CT), tmp_path) / "IM0"
+    assert_same(read_image(tmp_path), CT)
+    content = file.read_bytes()
+    file.write_bytes(content + bytes(3_000_000))
+    assert_same(read_image(tmp_path), CT)
+    file.write_bytes(content[:kept] + bytes(3_000_000))
+    with pytest.raises(InputError, match=r"IM0.*zeros"):
+        read_image(tmp_path)
 
 
 def test_mr_given_as_ct(tmp_path):

@@ -141,7 +141,8 @@ def test_ct_roles_come_from_descriptions(tmp_path):
     assert chosen([], tmp_path / names[1], role="arterial") == "1"
     with pytest.raises(InputError, match="looks venous"):
         read_image(tmp_path / names[3], role="arterial")
-    assert chosen([], tmp_path, role="arterial", series="3") == "3"
+    for series, expected in {"3": "3", "venous:2, arterial:1": "1", "venous:1": "2"}.items():
+        assert chosen([], tmp_path, role="arterial", series=series) == expected
 
 
 @pytest.mark.parametrize(("number", "name"), [(1, "ART/CHEST"), (2, "Abdomen"), (2, "arterial + venous")])

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 from medengine.errors import InputError
-from medengine.io.dicom.headers import text
+from medengine.io.dicom.frames import scan_frames
+from medengine.io.dicom.headers import Header, text
 from medengine.io.dicom.stacks import Stack
 from medengine.io.dicom.studies import study_key
 from medengine.io.files import listed
@@ -35,7 +35,7 @@ def choose(
 ) -> list[Stack]:
     """The stack to read; several if they are the directions or repeats of one b-value, to be averaged."""
     if series is not None:
-        stacks = _named(stacks, str(series).strip(), name)
+        stacks = _named(stacks, series.strip(), name)
     if len(studies := {study_key(stack.first.header.dataset) for stack in stacks}) > 1:
         order, patients = sorted(studies), len({key[0] for key in studies})
         options = [
@@ -58,9 +58,21 @@ def choose(
     return _at_highest_b(_siblings(best, stacks))
 
 
-def holding(stacks: list[Stack], file: Path) -> list[Stack]:
+def series_for(role: str | None, series: str | None) -> str | None:
+    """One input's part of a setting such as `venous:3,arterial:2`; any other setting is for every input."""
+    if series is None:
+        return None
+    parts = [re.fullmatch(r"\s*([a-z]\w*):\s*([\d.]+)\s*", part) for part in re.split("[,;]", str(series))]
+    return {part[1]: part[2] for part in parts if part}.get(role or "") if all(parts) else str(series)
+
+
+def holding(stacks: list[Stack], header: Header) -> list[Stack]:
     """The stacks with a file's slices and, for diffusion, the other b-values of their series."""
-    own = [stack for stack in stacks if any(frame.header.file == file for frame in stack.frames)]
+    own = [stack for stack in stacks if any(frame.header is header for frame in stack.frames)]
+    if not own and scan_frames(header):
+        # The file was left out as the copy of another.
+        series_uid = text(header.dataset, "SeriesInstanceUID")
+        own = [stack for stack in stacks if stack.first.text("SeriesInstanceUID") == series_uid]
     if own and own[0].first.b_value is not None:
         return _preferring(_siblings(own[0], stacks), lambda stack: stack.first.b_value is not None)
     return own
@@ -125,7 +137,7 @@ def _in_role(stacks: list[Stack], role: str, name: object, insisted: bool) -> li
         return stacks
     raise InputError(
         f"{name}: which series is {role} is unclear; give its folder or one of its slices, or choose with "
-        f"series= from {_options(stacks)}"
+        f"series={role}:N from {_options(stacks)}"
     )
 
 

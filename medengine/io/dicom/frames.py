@@ -1,5 +1,6 @@
 """One slice and what its header says of it, the same for classic and for enhanced multi-frame files."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -98,9 +99,16 @@ def frames_of(header: Header) -> list[Frame]:
         for index, tags in enumerate(each if len(each) == count else []):
             place = [numbers(tags, key) for key in ("ImagePositionPatient", "ImageOrientationPatient")]
             pixel_mm = numbers(tags, "PixelSpacing")
-            if [len(values) for values in (*place, pixel_mm)] == [3, 6, 2]:
+            if [len(values) for values in (*place, pixel_mm)] == [3, 6, 2] and _is_plane(place[1]):
                 frames.append(Frame(header, index, tags, place[0], place[1], pixel_mm, shape))
         return frames
+
+
+def _is_plane(orientation: tuple[float, ...]) -> bool:
+    """Whether it is two unit directions near right angles. Screenshots often carry zeros instead."""
+    row, column = orientation[:3], orientation[3:]
+    lengths = math.hypot(*row), math.hypot(*column), math.dist(row, column) / math.sqrt(2)
+    return all(abs(length - 1) < 0.1 for length in lengths)
 
 
 def _frame_tags(dataset: Dataset) -> list[Dataset]:

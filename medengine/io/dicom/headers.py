@@ -1,5 +1,6 @@
 """Finding the DICOM files in a folder or zip, and reading their headers alone."""
 
+import gc
 import io
 import os
 import warnings
@@ -20,6 +21,9 @@ from medengine.errors import InputError
 from medengine.io.files import MAX_UNPACKED_BYTES, AnyPath, existing, reading
 
 MAX_FILES = 200_000
+LARGE_FILE_BYTES = 2_000_000
+EMPTY_ELEMENT = bytes(8)
+MAX_EMPTY_ELEMENTS = 100
 FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")
 
 
@@ -34,11 +38,30 @@ class Member:
         member: Any = self.archive.open(self.name)
         return io.BufferedReader(member)
 
+    def size(self) -> int:
+        return self.archive.getinfo(self.name).file_size
+
     def __str__(self) -> str:
         return f"{self.archive.filename}/{self.name}"
 
 
 File = Path | Member
+
+
+class _ZeroWatch:
+    """Stops at a stretch of zeros, as an interrupted copy leaves; pydicom would parse gigabytes of them."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._empty = stream, 0
+        self.seek, self.tell = stream.seek, stream.tell
+
+    def read(self, size: int = -1) -> bytes:
+        content: bytes = self._stream.read(size)
+        if size == len(EMPTY_ELEMENT):
+            self._empty = self._empty + 1 if content == EMPTY_ELEMENT else 0
+        if self._empty > MAX_EMPTY_ELEMENTS:
+            raise ValueError("its header runs into zeros")
+        return content
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +75,19 @@ class Header:
 
 @contextmanager
 def quiet_pydicom() -> Iterator[None]:
-    """pydicom warns of each value that breaks the standard, and most hospitals' files have some."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pydicom")
-        yield
+    """pydicom warns of each value that breaks the standard, and most hospitals' files have some.
+
+    The cycle collector waits too: it would walk all headers read so far again and again.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pydicom")
+            yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @contextmanager
@@ -124,8 +156,11 @@ def read_header(file: File) -> Header | None:
         if not (marked or (start[:2] in FIRST_GROUPS and start[3:4] == b"\0")):
             return None
         stream.seek(0)
+        size = file.size() if isinstance(file, Member) else file.stat().st_size
         try:
-            dataset = read_dataset(stream, stop_before_pixels=True)
+            dataset = read_dataset(
+                _ZeroWatch(stream) if size > LARGE_FILE_BYTES else stream, stop_before_pixels=True
+            )
         except Exception:
             if marked:
                 raise

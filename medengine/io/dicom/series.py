@@ -13,7 +13,7 @@ import numpy as np
 from medengine.errors import InputError
 from medengine.grid import Array
 from medengine.image import Image, Source
-from medengine.io.dicom.choice import choose, holding
+from medengine.io.dicom.choice import choose, holding, series_for
 from medengine.io.dicom.frames import Frame, check_whole, scan_frames
 from medengine.io.dicom.headers import File, Header, dicom_files, number, quiet_pydicom, read_headers, text
 from medengine.io.dicom.layout import lay_out, resample_slices
@@ -41,7 +41,9 @@ def read_series(
     with quiet_pydicom(), dicom_files(source) as (files, named), reading(name, "DICOM"):
         headers = read_headers(files)
         stacks = sort_into_stacks(frame for header in headers for frame in scan_frames(header))
-        candidates = holding(stacks, named) if named and series is None else stacks
+        candidates, series = stacks, series_for(role, series)
+        if named and series is None:
+            candidates = holding(stacks, next(header for header in headers if header.file == named))
         if not candidates:
             check_whole(headers, None)
             raise InputError(f"{name}: {_why_no_scan(files, headers, named)}")
@@ -72,8 +74,8 @@ def _why_no_scan(files: Sequence[File], headers: list[Header], named: Path | Non
 def _read_stack(stack: Stack, name: str, workers: int) -> Image:
     if not stack.phases:
         raise InputError(
-            f"{name}: slice positions repeat in series {stack.label}, and no header tells which slice belongs "
-            "to which phase; put each phase in a folder of its own"
+            f"{name}: slice positions repeat in series {stack.label}, and no header tells which slice "
+            "belongs to which phase; put each phase in a folder of its own"
         )
     layout = lay_out(stack, name)
     array, digest = _read_voxels(stack.frames, workers)

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from medengine.errors import InputError
 from medengine.grid import Array
 from medengine.io.dicom.frames import Frame
 from medengine.io.dicom.phases import split_phases
@@ -62,10 +61,6 @@ class Stack:
 def normal_of(frame: Frame) -> Array:
     along_row, along_column = np.reshape(frame.orientation, (2, 3))
     normal = np.cross(along_row, along_column)
-    if not 0.9 < np.linalg.norm(normal) < 1.1:
-        raise InputError(
-            f"{frame.header.file}: its ImageOrientationPatient is not two directions at right angles"
-        )
     return np.asarray(normal / np.linalg.norm(normal))
 
 
