@@ -21,7 +21,7 @@ MAX_HEADER_CHARACTERS = 100_000
 MAX_ID_BYTES = 200
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
-_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d*[.,])?\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -50,7 +50,9 @@ def read_case_list(path: AnyPath, path_columns: Collection[str]) -> list[CaseRow
         named = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
         case = _checked_id(named.pop("case", ""), where)
         paths = {name: _resolve(named.pop(name), folder) for name in path_columns if name in named}
-        values = {name: _with_decimal_point(cell, delimiter) for name, cell in named.items()}
+        if path_columns and not paths:
+            raise InputError(f"{where}: case {case!r} names no file in a column {' or '.join(path_columns)}")
+        values = {name: _plain_number(cell, delimiter) for name, cell in named.items()}
         # Some file systems take these spellings for one folder.
         key = unicodedata.normalize("NFC", case).casefold()
         if key in rows:
@@ -112,10 +114,12 @@ def _resolve(cell: str, folder: Path) -> Path:
     return folder / (written.expanduser() if written.parts[:1] == ("~",) else written)
 
 
-def _with_decimal_point(cell: str, delimiter: str) -> str:
-    """`1,75` becomes `1.75`. In a comma-separated file `1,750` could be either number, so it stays text."""
-    ambiguous = delimiter != ";" and _THOUSANDS.fullmatch(cell)
-    return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) and not ambiguous else cell
+def _plain_number(cell: str, delimiter: str) -> str:
+    """`1,75` becomes `1.75`, and `3.0` becomes `3`. Without semicolons `1,750` is unclear, and stays text."""
+    number = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    if not _NUMBER.fullmatch(number) or (delimiter != ";" and _THOUSANDS.fullmatch(number)):
+        return cell
+    return re.sub(r"(?<=\d)\.0{1,2}$", "", number.replace(",", "."))
 
 
 def write_table(path: AnyPath, columns: Mapping[str, Sequence[Any]]) -> None:

@@ -33,9 +33,13 @@ def test_case_lists_as_spreadsheets_save_them(tmp_path, text):
     ]
 
 
-def test_ambiguous_number_stays_text(tmp_path):
-    (row,) = read_case_list(file_of(tmp_path, 'case,input,x\n"1,5",a,"1,024"'), ["input"])
-    assert (row.case, row.values) == ("1,5", {"x": "1,024"})
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [("1,024", "1,024"), ("0,125", "0.125"), ("3,0", "3"), ("5.10", "5.10"), ("\N{MINUS SIGN}1024", "-1024")],
+)
+def test_numbers_are_made_plain_unless_ambiguous(tmp_path, typed, read):
+    (row,) = read_case_list(file_of(tmp_path, f'case,input,x\n"1,5",a,"{typed}"'), ["input"])
+    assert (row.case, row.values) == ("1,5", {"x": read})
 
 
 @pytest.mark.parametrize(
@@ -46,6 +50,7 @@ def test_ambiguous_number_stays_text(tmp_path):
             (f"case,input\n{case},1", "line 2.*cannot name a folder")
             for case in ("..", "../a", "/a", "a\\b", "x" * 300)
         ],
+        ("case,input,kg\na,1,70\nTotal,,70", "line 3: case 'Total' names no file"),
         ("case,input\n,1", "line 2: the case ID is empty"),
         ("case,input,height_m\na,1,1,75", "line 2: has more cells"),
         ('case,input\na,"1\nb,2\n', "line 2: a quote"),
