@@ -53,8 +53,13 @@ class Job:
         return result
 
     def with_inputs(self, **sources: Any) -> Job:
-        """The same methods and settings on other inputs, with nothing to write."""
-        return replace(self, sources=sources, options=self.options.model_copy(update={"out": None}))
+        """The same methods and settings on other inputs, with nothing to write and no series or label chosen."""
+        own = {"out": None, "series": None, "label": None}
+        return replace(self, sources=sources, options=self.options.model_copy(update=own))
+
+    def with_settings(self, **values: Any) -> Job:
+        """With some of the pipeline's own settings changed. The values are not checked."""
+        return replace(self, settings=self.settings.model_copy(update=values))
 
     def input_paths(self) -> list[Path]:
         return [Path(source) for source in self.sources.values() if isinstance(source, str | os.PathLike)]
@@ -68,13 +73,14 @@ class Job:
             for key, declared in self.pipeline.inputs.items():
                 if declared.required and key not in self.sources:
                     raise UsageError(f"plugin={self.pipeline.name} needs {key}= ({declared.help})")
+            sources = {**self.pipeline.implied_inputs(self.sources), **self.sources}
             for key in self.pipeline.inputs:
-                if key in self.sources:
-                    case.inputs[key] = self._read_input(key, case.inputs)
+                if key in sources:
+                    case.inputs[key] = self._read_input(key, sources[key], case.inputs)
         return case
 
-    def _read_input(self, key: str, earlier: Mapping[str, Any]) -> Any:
-        source, options = self.sources[key], self.options
+    def _read_input(self, key: str, source: Any, earlier: Mapping[str, Any]) -> Any:
+        options = self.options
         match self.pipeline.inputs[key]:
             case ImageInput(modality=modality):
                 return io.read_image(

@@ -70,6 +70,10 @@ class Pipeline(ABC):
     def run(self, case: Case) -> Result:
         """Process one case. Raise `CaseFailed` when it holds nothing to measure."""
 
+    def implied_inputs(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Inputs that go with the given ones, such as a file that is kept beside a mask."""
+        return {}
+
     def demo(self) -> dict[str, Any]:
         """Generated inputs for a run with no input. Keys that are not inputs reach `case.inputs` too."""
         raise UsageError(f"plugin={self.name} needs {' '.join(f'{key}=' for key in self.inputs)}")

@@ -12,9 +12,8 @@ from medengine.runtime import Runtime
 from medengine.settings import Settings as NoSettings
 
 if TYPE_CHECKING:
-    from medengine.grid import Array
     from medengine.image import Image, Labels
-    from medengine.ops import Profile
+    from medengine.ops import Centreline, Profile
     from medengine.result import Table
     from medengine.transform import Transform
 
@@ -26,8 +25,8 @@ class Segmentation:
     labels: Labels
     probabilities: Mapping[str, Image] = field(default_factory=dict)
     """By label name, on the grid of `labels`. They carry the edge between voxels."""
-    centrelines: Mapping[str, Array] = field(default_factory=dict)
-    """By label name, LPS points (n, 3), where a vessel's course is already known."""
+    centrelines: Mapping[str, Centreline] = field(default_factory=dict)
+    """By label name, where a vessel's course is already known."""
     flags: tuple[Flag, ...] = ()
 
 

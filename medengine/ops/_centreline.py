@@ -20,6 +20,8 @@ ROUNDS = 4
 STIFFNESS = 0.6
 BLIND_END = 0.55
 FLARE_MM = 2.5
+# A branch's own label tends to start above its funnel, which is left to the trunk.
+LABELLED_FLARE_MM = 6.0
 OSTIUM_VOXEL_MM = 1.5
 
 
@@ -133,7 +135,7 @@ def _ostia(bones: Skeleton, labelled: Image | None) -> Image | None:
     """The surroundings of the side branches, out to where their mouths flare into the wall."""
     groups = [(points, CLEAR_OF_TRUNK_MM + FLARE_MM + bones.step_mm / 2) for points in bones.branches_mm]
     if labelled is not None and (box := labelled.nonzero_box()):
-        reach = FLARE_MM + float(labelled.grid.spacing_mm.mean()) / 2
+        reach = LABELLED_FLARE_MM + float(labelled.grid.spacing_mm.mean()) / 2
         groups.append((labelled.grid[box].to_world(np.argwhere(labelled.array[box])), reach))
     if not groups:
         return None

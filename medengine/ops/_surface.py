@@ -29,8 +29,11 @@ class Surface:
     """The mask's own grid. A wall that runs along one of its faces is a cut, not a wall."""
 
     @classmethod
-    def of(cls, mask: Image | Surface, threads: int | None = None) -> Surface:
-        """From probabilities, or from a boolean or integer mask, whose non-zero voxels are inside."""
+    def of(cls, mask: Image | Surface, threads: int | None = None, extent: Grid | None = None) -> Surface:
+        """From probabilities, or from a boolean or integer mask, whose non-zero voxels are inside.
+
+        `extent` is the whole image's grid, if `mask` was cropped from it.
+        """
         if isinstance(mask, Surface):
             return mask
         soft = mask.array.dtype.kind == "f" and not isinstance(mask, Labels)
@@ -44,7 +47,7 @@ class Surface:
         array[[0, -1]] = array[:, [0, -1]] = array[:, :, [0, -1]] = 0
         affine = part.grid.affine.copy()
         affine[:3, 3] = part.grid.to_world((-2, -2, -2))
-        return cls(Image(array, Grid(array.shape, affine)), mask.grid)
+        return cls(Image(array, Grid(array.shape, affine)), extent or mask.grid)
 
 
 def _smooth(array: Array, spacing_mm: Array, threads: int) -> None:
