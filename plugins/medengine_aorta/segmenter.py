@@ -16,7 +16,7 @@ from medengine_aorta.chest import chest_bounds
 from medengine_aorta.training.preprocessing import AIR_HU, Preprocessing, resample_ct
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
 BUNDLED = Path(__file__).with_name("model")
 NETWORK = "segmenter"
@@ -38,11 +38,7 @@ class Network(Segmenter):
     def __init__(self, settings: Any, runtime: Runtime) -> None:
         super().__init__(settings, runtime)
         self.model = learning.Model(settings.model or BUNDLED, "aorta")
-        try:
-            self.preprocessing = Preprocessing.model_validate(self.model.card.preprocessing)
-        except ValidationError as error:
-            key = error.errors()[0]["loc"][0]
-            raise InputError(f"{self.model.folder}: the card's preprocessing has a wrong {key}") from None
+        self.preprocessing = preprocessing_of(self.model)
         if "aorta" not in self.model.card.labels:
             raise InputError(f"{self.model.folder}: the card's labels do not name the aorta")
 
@@ -64,14 +60,7 @@ class Network(Segmenter):
         assert isinstance(lungs, Labels)
         grid = self.preprocessing.grid(chest_bounds(ct, lungs))
         hu = torch.from_numpy(resample_ct(ct, grid, self.runtime).array).to(self.runtime.torch_device())
-        network: Any = self.network
-        classes = learning.predict(
-            lambda x: network(learning.channels_last(self.preprocessing.channels(x))).softmax(dim=1),
-            hu[None],
-            window=WINDOW_VOXELS,
-            multiple=network.multiple,
-            fill=AIR_HU,
-        )
+        classes = classify(self.network, self.preprocessing, hu)
         channels = self.model.card.labels
         drawn = [classes[channels[name]] if name in channels else torch.zeros_like(hu) for name in LABELS]
         stack = torch.stack([classes[0], *drawn]).contiguous()
@@ -80,3 +69,20 @@ class Network(Segmenter):
             Labels(best, grid, {name: value for value, name in enumerate(LABELS, start=1)}),
             {name: Image(part, grid) for name, part in zip(LABELS, stack[1:].cpu().numpy(), strict=True)},
         )
+
+
+def preprocessing_of(model: learning.Model) -> Preprocessing:
+    try:
+        return Preprocessing.model_validate(model.card.preprocessing)
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        raise InputError(f"{model.folder}: the card's preprocessing has a wrong {key}") from None
+
+
+def classify(network: Any, preprocessing: Preprocessing, hu: Tensor) -> Tensor:
+    """Hounsfield units (z, y, x) to the probability of each class (classes, z, y, x)."""
+
+    def on_window(x: Tensor) -> Tensor:
+        return network(learning.channels_last(preprocessing.channels(x))).contiguous().softmax(dim=1)
+
+    return learning.predict(on_window, hu[None], window=WINDOW_VOXELS, multiple=network.multiple, fill=AIR_HU)

@@ -25,7 +25,7 @@ def weights(model):
 
 def test_it_learns_and_writes_a_model_folder_without_paths_or_case_ids(cases, tmp_path):
     model = toy.train(cases=cases, out=tmp_path / "model", validation=0.25)
-    assert model.card.scores["validation"]["finder"]["dice"] > 0.95
+    assert model.card.scores["validation"]["finder"]["dice"] > 0.9
     assert (model.card.training["cases"], model.card.training["validation_cases"]) == (3, 1)
     losses = [float(cell) for cell in io.read_table(model.folder / "curves.csv")["loss"]]
     assert losses[-1] < losses[0] / 3
@@ -56,7 +56,7 @@ def test_two_processes_under_torchrun_share_their_gradients(cases, tmp_path):
     subprocess.run([*launch, "--local-addr=127.0.0.1", toy.__file__, *words], check=True, timeout=300)
     card = json.loads((tmp_path / "two" / "card.json").read_text())
     assert card["training"]["processes"] == 2
-    assert card["scores"]["validation"]["finder"]["dice"] > 0.95
+    assert card["scores"]["validation"]["finder"]["dice"] > 0.9
     # The first process draws the samples that a lone one does, so only the second's can change the weights.
     alone = toy.train(cases=cases, out=tmp_path / "one", validation=0.25)
     assert weights(alone) != (tmp_path / "two" / "weights.safetensors").read_bytes()

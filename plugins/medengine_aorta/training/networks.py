@@ -6,8 +6,10 @@ from typing import Any
 from torch import nn
 
 from medengine.learning import UNet
+from medengine_aorta.training.deepaaa import DeepAAA
+from medengine_aorta.training.deepvox import Generator
 
-KINDS: dict[str, type[nn.Module]] = {"unet": UNet}
+KINDS: dict[str, type[nn.Module]] = {"unet": UNet, "deepaaa": DeepAAA, "deepvox": Generator}
 
 
 def build(architecture: Mapping[str, Any]) -> nn.Module:

@@ -45,4 +45,6 @@ class Preprocessing(Settings):
 
 
 def resample_ct(ct: Image, grid: Grid, runtime: Runtime) -> Image:
-    return ops.resample(ct, grid, fill=AIR_HU)
+    return ops.resample(
+        ct, grid, fill=AIR_HU, antialias=True, threads=runtime.threads, device=runtime.kernel_device
+    )
