@@ -1,4 +1,5 @@
 from .cache import Prepared as Prepared
+from .demo import refuse_demo_models as refuse_demo_models
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
 from .examples import Example as Example

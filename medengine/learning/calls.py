@@ -46,6 +46,7 @@ class TrainSettings(Settings):
     name: str | None = Field(None, description="the model's name in its card and in results")
     data: str = Field("not stated", description="for the card: what the training data is, with its licence")
     licence: str = Field("not stated", description="for the card: the model's licence")
+    demo: bool = Field(False, description="for the card: the model may run only on the generated demo case")
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:

@@ -30,6 +30,8 @@ class Card(BaseModel):
     format: Literal[1] = 1
     plugin: str
     name: str
+    demo: bool = False
+    """Whether it may run only on its plugin's generated case."""
     architecture: dict[str, dict[str, Any]]
     """By network name, what the plugin needs to build that network."""
     preprocessing: dict[str, Any] = {}
@@ -67,7 +69,8 @@ class Model:
             return hashlib.sha256((self.folder / WEIGHTS).read_bytes() + running.encode()).hexdigest()
 
     def provenance(self) -> dict[str, Any]:
-        return {"model": self.card.name, "model_sha256": self.sha256}
+        mark = {"demo_model": True} if self.card.demo else {}
+        return {"model": self.card.name, "model_sha256": self.sha256, **mark}
 
     def load(self, name: str, build: Callable[[Mapping[str, Any]], AnyModule]) -> AnyModule:
         """The network `name`, made by `build` from its entry in the card's architecture, with its weights."""

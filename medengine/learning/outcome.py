@@ -84,6 +84,7 @@ def _card(call: Call, outcome: Outcome) -> Card:
     return Card(
         plugin=call.recipe.name,
         name=options.name or f"{call.recipe.name}-{'-'.join(outcome.networks)}",
+        demo=options.demo,
         architecture=outcome.architecture,
         training=training,
         licence=options.licence,
