@@ -7,3 +7,5 @@ from ._centreline import centreline as centreline
 from ._surface import Surface as Surface
 from ._sweep import Profile as Profile
 from ._sweep import sweep as sweep
+from ._components import Component as Component
+from ._components import components as components
