@@ -5,6 +5,7 @@ from . import ops as ops
 from . import report as report
 from .case import Case as Case
 from .engine import Engine as Engine
+from .engine import register as register
 from .engine import run as run
 from .errors import CaseFailed as CaseFailed
 from .errors import InputError as InputError

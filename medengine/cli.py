@@ -11,6 +11,7 @@ from medengine.errors import MedengineError, UsageError
 # Each is a module of medengine.commands with `main(values) -> int` and `describe(values) -> dict`.
 COMMANDS = {
     "run": "measure a scan: run plugin=aorta input=CT out=DIR",
+    "register": "align one scan with another: register fixed=F moving=M out=DIR",
     "train": "train a model on labelled cases: train plugin=aorta cases=CSV out=MODEL",
     "evaluate": "score a method against labels: evaluate plugin=aorta cases=CSV [model=MODEL] out=DIR",
     "plugins": "list the installed plugins and the back ends that were built",

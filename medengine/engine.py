@@ -81,6 +81,11 @@ def run(plugin: str, /, **values: Any) -> Result:
     return Engine().run(plugin, **values)
 
 
+def register(**values: Any) -> Result:
+    """Align two scans, such as `register(fixed="a.nii.gz", moving="b.nii.gz", out="result")`."""
+    return run("register", **values)
+
+
 def _keys(pipeline: type[Pipeline], chosen: Mapping[str, type[Method]]) -> dict[str, str]:
     keys = {key: declared.help for key, declared in pipeline.inputs.items()}
     keys |= JobSettings.describe() | pipeline.Settings.describe()

@@ -8,12 +8,12 @@ from medengine_registration.fields import Field
 from medengine_registration.midway import View
 
 NOISE_VARIANCE = 0.003**2
-BEST_MATCH = 0.1
-STRETCH_WEIGHT = 0.3
-BEND_WEIGHT = 0.0
+BEST_MATCH = 0.05
+STRETCH_WEIGHT = 0.05
+BEND_WEIGHT = 0.2
 SLIDING_STRAIN = 0.1
-DAMPING = 0.01
-SOLVER_STEPS = 12
+DAMPING = 0.003
+SOLVER_STEPS = 16
 POWER = 2
 SYMMETRIC = [0, 3, 5, 3, 1, 4, 5, 4, 2]
 

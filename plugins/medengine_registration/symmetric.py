@@ -17,7 +17,7 @@ from medengine_registration.search import search
 USUAL_VOXELS, MAX_VOXELS = 8e6, 64e6
 AFFINE_LEVELS = (Level(4, 4, 5), Level(4, 4, 3))
 # Voxel size as a multiple of the working size, control point spacing, Gauss-Newton steps, interpolation.
-REFINEMENTS = ((2, 3, 4, "linear"), (1, 3, 4, "linear"))
+REFINEMENTS = ((2, 3, 4, "linear"), (1, 3, 6, "linear"))
 UNRELATED, POOR = 0.0, 0.0
 
 
