@@ -1,3 +1,4 @@
+from .bundles import Bundle as Bundle
 from .cache import Prepared as Prepared
 from .demo import refuse_demo_models as refuse_demo_models
 from .evaluation import Evaluation as Evaluation
@@ -8,6 +9,7 @@ from .inference import channels_last as channels_last
 from .inference import for_inference as for_inference
 from .inference import pad_to as pad_to
 from .inference import predict as predict
+from .loop import has_bfloat16 as has_bfloat16
 from .losses import class_sums as class_sums
 from .losses import dice_loss as dice_loss
 from .losses import one_hot as one_hot
@@ -32,3 +34,4 @@ from .truth import pairwise_dice as pairwise_dice
 from .truth import vote as vote
 from .unet import ConvBlock as ConvBlock
 from .unet import UNet as UNet
+from .unet import encoder as encoder

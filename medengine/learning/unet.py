@@ -43,27 +43,50 @@ class ConvBlock(nn.Sequential):
         return x
 
 
+def encoder(
+    inputs: Sequence[int], widths: Sequence[int], dims: int = 3, norm: str = "batch"
+) -> nn.ModuleList:
+    """A block for each level, from its `inputs` to its width. All but the first halve the size."""
+    return nn.ModuleList(
+        ConvBlock(before, width, stride=2 if level else 1, dims=dims, norm=norm)
+        for level, (before, width) in enumerate(zip(inputs, widths, strict=True))
+    )
+
+
 class UNet(nn.Module):
-    """(N, inputs, ...) to logits (N, classes, ...). Each size must be a multiple of `self.multiple`."""
+    """(N, inputs, ...) to logits (N, classes, ...). Each size must be a multiple of `self.multiple`.
+
+    A subclass that joins several encoders states in `carried` how many channels each level gives `decode`.
+    """
 
     def __init__(
-        self, inputs: int, classes: int, widths: Sequence[int], dims: int = 3, norm: str = "batch"
+        self,
+        inputs: int,
+        classes: int,
+        widths: Sequence[int],
+        dims: int = 3,
+        norm: str = "batch",
+        carried: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         self.multiple = 2 ** (len(widths) - 1)
-        self.down = nn.ModuleList(
-            ConvBlock(before, width, stride=2 if level else 1, dims=dims, norm=norm)
-            for level, (before, width) in enumerate(pairwise([inputs, *widths]))
-        )
-        rising = list(pairwise(reversed(widths)))
+        self.down = encoder([inputs, *widths[:-1]], widths, dims, norm)
+        *skips, bottom = carried or widths
+        rising = list(pairwise([bottom, *reversed(widths[:-1])]))
         self.lift = nn.ModuleList(TRANSPOSED_CONV[dims](below, width, 2, 2) for below, width in rising)
-        self.up = nn.ModuleList(ConvBlock(2 * width, width, dims=dims, norm=norm) for _, width in rising)
+        self.up = nn.ModuleList(
+            ConvBlock(width + skips.pop(), width, dims=dims, norm=norm) for _, width in rising
+        )
         self.head = CONV[dims](widths[0], classes, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         skips = []
         for block in self.down:
             skips.append(x := block(x))
+        return self.decode(skips)
+
+    def decode(self, skips: list[Tensor]) -> Tensor:
+        """Logits from each level's features, finest first. It empties the list, to free them as it goes."""
         x = skips.pop()
         for lift, block in zip(self.lift, self.up, strict=True):
             x = torch.cat([lift(x), skips.pop()], dim=1)
