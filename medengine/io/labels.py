@@ -142,14 +142,14 @@ def _paint(
     grid: Grid,
     source: Source,
 ) -> Labels:
-    """Where structures overlap, the earlier one keeps the voxel."""
+    """Where structures overlap, the earlier one keeps the voxel, unless they are nested."""
     array, names = np.zeros(grid.shape, np.uint8), {}
-    for name in reversed(chosen):
+    for name in chosen if structures.nested else reversed(chosen):
         for segment in chosen[name]:
             inside = Image(voxels(segment), grid)
             if (box := inside.nonzero_box()) is not None:
                 array[box][inside.array[box]] = names[name] = structures.value_of(name)
-    found = {structures.main: 1, **dict(reversed(names.items()))}
+    found = {structures.main: 1, **{name: names[name] for name in chosen if name in names}}
     label = "+".join(str(segment.value) for segment in chosen[structures.main])
     return Labels(array, grid, found, source=noted(source, choices={"label": label}))
 

@@ -14,12 +14,14 @@ class Structures:
     believed only if the main structure has at most `max_volume_ml`, and the others lie by it and together
     have at most `minor_share` of its volume. One that starts at 1, as any tool's does, must also be there
     in full. With `minor_share=math.inf` a coding is believed whenever it explains every value.
+    With `nested`, a named structure lies within those before it, and so keeps the voxels that they share.
     """
 
     names: Mapping[str, Sequence[str]]
     codings: Sequence[Mapping[str, int]] = ()
     minor_share: float = 0.2
     max_volume_ml: float = math.inf
+    nested: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < len(self.names) < 256 or any(isinstance(aliases, str) for aliases in self.names.values()):
