@@ -22,7 +22,7 @@ import SimpleITK as sitk
 from medengine import Grid, Image
 from medengine.io import read_image, write_image
 
-REPEATS = 3
+REPEATS = 5
 MEASURE_ALONE = """
 import os, re, sys, time
 from medengine.io import read_image
@@ -34,19 +34,17 @@ print(time.perf_counter() - start, (peak() - before) / 1024, os.times().user - u
 """
 
 
-def seconds(job: Callable[[], object], repeats: int = REPEATS) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def seconds(job: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
 
 
 def compare(
     title: str, ours: Callable[[], object], theirs: Callable[[], object], repeats: int = REPEATS
 ) -> None:
-    mine, peer = seconds(ours, repeats), seconds(theirs, repeats)
+    """The best time of each, taking turns."""
+    mine, peer = np.min([(seconds(ours), seconds(theirs)) for _ in range(repeats)], axis=0)
     print(f"{title}: {mine:.3f} s; SimpleITK {peer:.3f} s; {peer / mine:.1f}x", flush=True)
 
 

@@ -32,8 +32,10 @@ class _TextLoader(yaml.SafeLoader):
 
 def read_config(path: AnyPath) -> dict[str, Any]:
     """The mapping in a YAML file. Values are text, None, lists or mappings; the settings give them types."""
+    if not (text := read_text(path)).strip():
+        raise InputError(f"{path}: is empty")
     try:
-        settings = yaml.load(read_text(path), _TextLoader)
+        settings = yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {' '.join(filter(None, [error.context, error.problem]))}") from None

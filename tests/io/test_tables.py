@@ -97,6 +97,7 @@ def test_config_values_stay_text(tmp_path):
         ("a:\n  b: 1\n  b: 2", "line 3: b is set twice"),
         ("a: [1\nb: 2", "line 2"),
         ("a=1", "key: value"),
+        ("", "is empty"),
         ("[a]: 1", "must be a name"),
         ("a: !!python/object/apply:print [1]", "constructor"),
         ("a: \0", "not YAML"),
