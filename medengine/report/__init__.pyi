@@ -10,3 +10,7 @@ from .pictures import overview as overview
 from .pictures import picture as picture
 from .pictures import plane as plane
 from .text import cell as cell
+from .plots import Axes as Axes
+from .plots import svg_path as svg_path
+from .views import View as View
+from .views import upright_axes as upright_axes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,8 @@ from medengine.settings import flatten
 
 if TYPE_CHECKING:
     from medengine.result import Table
+
+MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,12 @@ def render(package: str, template: str, /, **values: Any) -> Markup:
 
 
 def table(columns: Table) -> Markup:
-    return render("medengine.report", "table.html", names=columns, rows=zip(*columns.values(), strict=True))
+    numeric = [
+        all(not isinstance(value, str | list | tuple | dict) or not value for value in column)
+        for column in columns.values()
+    ]
+    rows = zip(*columns.values(), strict=True)
+    return render("medengine.report", "table.html", names=columns, numeric=numeric, rows=rows)
 
 
 def page(title: str, sections: Iterable[Section], header: Markup | str = "") -> str:
@@ -51,14 +58,37 @@ def page(title: str, sections: Iterable[Section], header: Markup | str = "") -> 
 
 
 def result_page(result: Result) -> str:
-    """Findings and flags first, then the summary, the plugin's own sections, and the provenance."""
-    sections = [] if result.failed else [Section("Measurements", table(result.summary_table()))]
-    sections += result.report() if result.report else ()
+    """Findings and flags first, then the summary, the plugin's own sections, and the provenance.
+
+    A plugin's section with the title "Measurements" stands in for the summary.
+    """
+    sections = list(result.report()) if result.report else []
+    if not result.failed and all(section.title != "Measurements" for section in sections):
+        sections.insert(0, Section("Measurements", table(result.summary_table())))
     if result.missing:
-        reasons = {"value": list(result.missing), "reason": list(result.missing.values())}
-        sections.append(Section("Not measured", table(reasons)))
-    provenance = flatten(result.to_dict()["provenance"])
-    sections.append(Section("Provenance", table({"item": list(provenance), "value": [*provenance.values()]})))
+        sections.append(Section("Not measured", table(_by_reason(result.missing))))
+    items = Markup().join(
+        Markup("<div><dt>{}</dt> <dd>{}</dd></div>").format(key, cell(value))
+        for key, value in flatten(result.to_dict()["provenance"]).items()
+        if value not in (None, [], {})
+    )
+    sections.append(Section("Provenance", Markup('<dl class="provenance">{}</dl>').format(items)))
     return page(
         f"{result.plugin} report", sections, render("medengine.report", "verdict.html", result=result)
     )
+
+
+def _by_reason(missing: Mapping[str, str]) -> Table:
+    """A row for each reason. Many values of one group are counted, not listed."""
+    groups: dict[str, dict[str, list[str]]] = {}
+    for path, reason in missing.items():
+        name = path.removeprefix("measurements.")
+        groups.setdefault(reason, {}).setdefault(name.rpartition(".")[0], []).append(name)
+    values = [
+        ", ".join(
+            f"{group or 'overall'} ({len(names)} values)" if len(names) > MOST_LISTED else ", ".join(names)
+            for group, names in members.items()
+        )
+        for members in groups.values()
+    ]
+    return {"reason": list(groups), "values": values}

@@ -51,9 +51,9 @@ def outline(pixels: Array, labels: Array) -> Array:
     return colour
 
 
-def data_url(pixels: Array) -> str:
+def data_url(pixels: Array, quality: int = 88) -> str:
     buffer = io.BytesIO()
-    PIL.Image.fromarray(pixels).save(buffer, "JPEG", quality=88, subsampling=0)
+    PIL.Image.fromarray(pixels).save(buffer, "JPEG", quality=quality, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 

@@ -43,6 +43,12 @@ def _read_prior(source: Any, job: Job) -> Any:
     return read_prior(source, job)
 
 
+def _sections(survey: Any) -> Any:
+    from medengine_aorta.report import sections
+
+    return sections(survey)
+
+
 class Aorta(Pipeline):
     """Thoracic aorta diameters on chest CT, from the valve to the diaphragm."""
 
@@ -82,4 +88,6 @@ class Aorta(Pipeline):
     def run(self, case: Case) -> Result:
         from medengine_aorta.survey import survey
 
-        return survey(case).result
+        found = survey(case)
+        found.result.report = lambda: _sections(found)
+        return found.result

@@ -1,0 +1,130 @@
+"""What all of the report's figures share: the image behind them, and the places worth a look."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from medengine import Array, Image, curves, ops, report
+from medengine_aorta.anatomy import POSITIONS, SEGMENTS
+from medengine_aorta.survey import Survey
+from medengine_aorta.workup import Workup
+
+SOFT_TISSUE_HU = (-160.0, 240.0)
+# Shows a mask as mid grey on black.
+MASK_WINDOW = (0.0, 2.2)
+LEAST_FIELD_MM = 64
+# How `Workup.place` and the checks name a stretch in a flag or a finding.
+PLACE, EXTENT = re.compile(r"at s = (-?\d+) mm"), re.compile(r", over (\d+) mm")
+
+
+def fill(template: str, /, **values: Any) -> Markup:
+    return report.render("medengine_aorta.report", template, **values)
+
+
+def spoken(name: str) -> str:
+    return name.replace("_", " ")
+
+
+@dataclass(frozen=True)
+class Place:
+    row: int
+    title: str
+    key: str = ""
+    """Its path under the result's measurements, if it has one."""
+    number: int | None = None
+    """Of a standard position."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    survey: Survey
+    image: Image
+    """The CT, or else the mask."""
+    window: tuple[float, float]
+
+    @classmethod
+    def of(cls, survey: Survey) -> Scene:
+        inputs, values = survey.case.inputs, survey.result.measurements
+        if "input" not in inputs:
+            return cls(survey, Image(inputs["mask"].array > 0, inputs["mask"].grid), MASK_WINDOW)
+        # Bright blood stays grey, so that the wall, a flap and calcium can be told from it.
+        low, high = SOFT_TISSUE_HU
+        return cls(
+            survey, inputs["input"], (low, max(high, round(1.5 * (values["lumen_hu"] or 0) + 120, -1)))
+        )
+
+    @property
+    def workup(self) -> Workup:
+        return self.survey.workup
+
+    @property
+    def profile(self) -> ops.Profile:
+        return self.workup.profile
+
+    @property
+    def rows(self) -> Array:
+        return np.arange(self.workup.first, self.workup.last + 1)
+
+    @property
+    def window_text(self) -> str:
+        if "input" not in self.survey.case.inputs:
+            return "No CT was given: grey is the mask."
+        return "Window {:.0f} to {:.0f} HU.".format(*self.window)
+
+    @functools.cached_property
+    def field_mm(self) -> float:
+        """The side of every cross-section, so that all have one scale."""
+        widest = np.nan_to_num(self.workup.thoracic.max_diameter_mm).max()
+        return float(max(LEAST_FIELD_MM, np.ceil(widest + 26)))
+
+    def pixels(self, view: report.View, count: int) -> Array:
+        return report.grey(view.sample(self.image, count, fill=self.window[0]), *self.window)
+
+    @functools.cached_property
+    def positions(self) -> list[Place]:
+        return [
+            Place(row, spoken(name), f"positions.{name}", POSITIONS.index(name) + 1)
+            for name, row in self.workup.position_rows.items()
+            if isinstance(row, int)
+        ]
+
+    @functools.cached_property
+    def widest(self) -> list[Place]:
+        """Each segment's maximum, and any other section that a finding rests on."""
+        result, places = self.survey.result, {}
+        for name in SEGMENTS:
+            if point := result.measurements["segments"][name]["max_point_mm"]:
+                row = curves.nearest(self.profile.points_mm, np.array(point))
+                places[row] = Place(row, f"widest {name}", f"segments.{name}")
+        for finding in result.findings:
+            if (named := self._row_in(finding.message)) is not None:
+                places.setdefault(named, Place(named, f"{spoken(finding.code)}, {finding.where}"))
+        return list(places.values())
+
+    @functools.cached_property
+    def flagged(self) -> list[tuple[Place, str]]:
+        """The place and the message of each flag that names one."""
+        return [
+            (Place(row, f"flag: {spoken(flag.code)}"), flag.message)
+            for flag in self.survey.result.flags
+            if (row := self._row_in(flag.message)) is not None
+        ]
+
+    @functools.cached_property
+    def notes(self) -> Array:
+        """For each row, why it is withheld or flagged; otherwise empty text."""
+        notes = np.full(len(self.profile), "", object)
+        for place, message in self.flagged:
+            reach = int(extent[1]) // 2 + 1 if (extent := EXTENT.search(message)) else 1
+            notes[max(place.row - reach, 0) : place.row + reach + 1] = message
+        return np.where(self.workup.reasons != "", self.workup.reasons, notes)
+
+    def _row_in(self, message: str) -> int | None:
+        row = self.workup.first + int(found[1]) if (found := PLACE.search(message)) else -1
+        return row if 0 <= row < len(self.profile) else None
