@@ -6,6 +6,7 @@
 
 #pragma GCC push_options
 #pragma GCC target("avx2,fma,f16c")
+#define ME_INSTRUCTIONS avx2
 #define ME_VECTOR_BYTES 32
 #include "warp/cpu_backward.h"
 #include "warp/cpu_resample.h"

@@ -8,7 +8,7 @@ namespace {
 
 template <class R>
 struct alignas(64) BlockMoments {
-    R corner[8][block_voxels], total[block_voxels];
+    R corner[8][block_room], total[block_room];
 };
 
 template <class T, class R>
@@ -23,8 +23,10 @@ void add_moments_of_channel(const Warp& job, const Block& block, const Cells<R>&
     alignas(64) R incoming[block_voxels];
     read_incoming<T>(job, block, c, incoming);
     const T* channel = job.x.channel<T>(block.n, c);
-    with_adjacency<T>(job.x, [&, channel, x = job.x, count = block.padded()](auto adjacent) {
+    const int64_t ahead = lead(job.x, c);
+    with_adjacency<T>(job.x, [&, channel, ahead, x = job.x, count = block.padded()](auto adjacent) {
         for (int i = 0; i < count; i += lanes<R>) {
+            prefetch_cell(channel, x, cells.offset[i + lanes<R> / 2] + ahead);
             Vector<R> corners[8];
             load_corners<adjacent, R>(channel, x, cells.offset + i, corners);
             const Vector<R> gradient = load<R>(incoming + i);
@@ -56,33 +58,38 @@ void moments_by_channels(const Warp& job, const Block& block, const Cells<R>& ce
 }
 
 template <class R>
-void write_slopes(const Warp& job, const Block& block, const Points<R>& points, const BlockMoments<R>& moments,
+ME_OUT_OF_LINE void write_slopes(const Warp& job, const Block& block, const Points<R>& points, const BlockMoments<R>& moments,
                   const Tensor& target) {
-    R* out[3];
-    for (int a = 0; a < 3; ++a) out[a] = block_start<R>(target, block, a);
-    with_flag(job.border, [&, x = job.x, fill = R(job.fill), count = block.count](auto border) {
-        ME_INDEPENDENT for (int i = 0; i < count; ++i) {
-            Moments<R> one;
-            ME_UNROLL for (int k = 0; k < 8; ++k) one.corner[k] = moments.corner[k][i];
-            one.total = moments.total[i];
-            R gradient[3];
-            slope(points[i], x, border, fill, one, gradient);
-            ME_UNROLL for (int a = 0; a < 3; ++a) out[a][i] = gradient[a];
-        }
-    });
+    const Tensor x = job.x;
+    const Vector<R> fill = Vector<R>{} + R(job.fill);
+    alignas(64) R slopes[3][block_room];
+    for (int i = 0; i < block.padded(); i += lanes<R>) {
+        Moments<Vector<R>> some;
+        ME_UNROLL for (int k = 0; k < 8; ++k) some.corner[k] = load<R>(moments.corner[k] + i);
+        some.total = load<R>(moments.total + i);
+        Vector<R> gradient[3];
+        slope(points.vector(i), x, job.border, fill, some, gradient);
+        ME_UNROLL for (int a = 0; a < 3; ++a) store_at(slopes[a] + i, gradient[a]);
+    }
+    for (int a = 0; a < 3; ++a) memcpy(block_start<R>(target, block, a), slopes[a], block.count * sizeof(R));
 }
 
 template <class T, class R = Real<T>>
-void field_gradient_block(const Warp& job, const Block& block, const Tensor& target) {
-    Points<R> points;
-    Cells<R> cells;
-    BlockMoments<R> moments = {};
-    read_points(job, block, points);
-    locate_block(points, block.padded(), job.x, job.border, cells);
+void field_gradient_group(const Warp& job, const Group& group, const Tensor& target) {
+    Points<R>* points = scratch<Points<R>>();
+    Cells<R>* cells = scratch<Cells<R>>();
+    BlockMoments<R>* moments = scratch<BlockMoments<R>>();
     const int64_t whole = across_channels<R>(job) ? job.x.channels / lanes<R> * lanes<R> : 0;
-    if (whole) moments_by_channels<T>(job, block, cells, whole, moments);
-    for (int64_t c = whole; c < job.x.channels; ++c) add_moments_of_channel<T>(job, block, cells, c, moments);
-    write_slopes(job, block, points, moments, target);
+    for (int b = 0; b < group.count; ++b) {
+        read_points(job, group.blocks[b], points[b]);
+        locate_block(points[b], group.blocks[b].padded(), job.x, job.border, cells[b]);
+        memset(&moments[b], 0, sizeof moments[b]);
+        if (whole) moments_by_channels<T>(job, group.blocks[b], cells[b], whole, moments[b]);
+    }
+    for (int64_t c = whole; c < job.x.channels; ++c) {
+        for (int b = 0; b < group.count; ++b) add_moments_of_channel<T>(job, group.blocks[b], cells[b], c, moments[b]);
+    }
+    for (int b = 0; b < group.count; ++b) write_slopes(job, group.blocks[b], points[b], moments[b], target);
 }
 
 // Planes of x. Each thread owns a slab of the gradient and visits every block that reaches it, in order.
@@ -98,14 +105,18 @@ template <class R>
 Slab reach_of(const Warp& job, const Block& block) {
     Points<R> points;
     read_points(job, block, points);
-    const int last = job.x.size[0] - 1;
-    int low = last, high = 0;
-    for (int i = 0; i < block.count; ++i) {
-        const int plane = clamp(split(points.whole[0][i], points.shift[0][i]).index, 0, last);
+    using Planes = Int<Vector<R>>;
+    const Planes last = Planes{} + (job.x.size[0] - 1);
+    Planes low = last, high = {};
+    for (int i = 0; i < block.padded(); i += lanes<R>) {
+        const Point<Vector<R>> point = points.vector(i);
+        const Planes plane = limit(split(point.whole[0], point.shift[0]).index, Planes{}, last);
         low = plane < low ? plane : low;
         high = plane > high ? plane : high;
     }
-    return {low, high + 2};
+    Slab reach = {int(last[0]), 0};
+    for (int i = 0; i < lanes<R>; ++i) reach = {std::min<int>(reach.first, low[i]), std::max<int>(reach.end, high[i] + 2)};
+    return reach;
 }
 
 template <class T, class R>
@@ -118,8 +129,8 @@ void scatter_channel(const Warp& job, const Block& block, const Cells<R>& cells,
         const Cell<R> cell = cells[i];
         const R gradient = incoming[i];
         ME_UNROLL for (int side = 0; side < 2; ++side) {
-            if (!slab.holds(cell.axis[0].low + side)) continue;
-            R* first = channel + cell.offset;
+            if (!slab.holds(cells.plane[i] + side)) continue;
+            R* first = channel + cells.offset[i];
             if (__builtin_expect(gradient - gradient == 0, true)) {
                 const R plane = gradient * cell.axis[0].weight[side];
                 ME_UNROLL for (int k = 0; k < 4; ++k) {
@@ -143,8 +154,8 @@ void scatter_by_channels(const Warp& job, const Block& block, const Cells<R>& ce
         const Cell<R> cell = cells[i];
         ME_UNROLL for (int k = 0; k < 8; ++k) {
             const R weight = cell.weight(k);
-            if (weight == 0 || !slab.holds(cell.axis[0].low + (k >> 2))) continue;
-            R* to = target.channel<R>(block.n, 0) + cell.offset + corner(target, k);
+            if (weight == 0 || !slab.holds(cells.plane[i] + (k >> 2))) continue;
+            R* to = target.channel<R>(block.n, 0) + cells.offset[i] + corner(target, k);
             for (int64_t c = 0; c < channels; c += lanes<R>) {
                 store_at(to + c, load<R>(to + c) + weight * load<R>(incoming + c));
             }
@@ -152,32 +163,33 @@ void scatter_by_channels(const Warp& job, const Block& block, const Cells<R>& ce
     }
 }
 
-// Moves each point onto the voxel that the forward pass picked, which makes the scatter that of nearest.
 template <class R>
-void read_snapped_points(const Warp& job, const Block& block, Points<R>& snapped) {
-    with_real(job.field.dtype, [&](auto real) {
-        Points<decltype(real)> points;
-        read_points(job, block, points);
-        for (int a = 0; a < 3; ++a) {
-            for (int i = 0; i < block.padded(); ++i) {
-                const auto shift = points.shift[a][i];
-                snapped.whole[a][i] = nearest_index(points.whole[a][i], shift);
-                snapped.shift[a][i] = shift != shift ? R(shift) : R(0);
-            }
+void snap_block(Points<R>& points, int count) {
+    for (int i = 0; i < count; i += lanes<R>) {
+        const Point<Vector<R>> point = snap(points.vector(i));
+        ME_UNROLL for (int a = 0; a < 3; ++a) {
+            store_at(points.whole[a] + i, IntegerLanes<R>::narrow(point.whole[a]));
+            store_at(points.shift[a] + i, point.shift[a]);
         }
-    });
+    }
 }
 
 template <class T, class R = Real<T>>
-void scatter_block(const Warp& job, const Block& block, const Tensor& target, Slab slab) {
-    Points<R> points;
-    Cells<R> cells;
-    job.mode == Mode::nearest ? read_snapped_points(job, block, points) : read_points(job, block, points);
-    locate_block(points, block.padded(), target, job.border, cells);
+void scatter_group(const Warp& job, const Group& group, const Tensor& target, Slab slab) {
+    Cells<R>* cells = scratch<Cells<R>>();
     const bool across = target.channel_stride == 1 && job.out.channel_stride == 1;
     const int64_t whole = across ? target.channels / lanes<R> * lanes<R> : 0;
-    if (whole) scatter_by_channels<T>(job, block, cells, whole, target, slab);
-    for (int64_t c = whole; c < target.channels; ++c) scatter_channel<T>(job, block, cells, c, target, slab);
+    for (int b = 0; b < group.count; ++b) {
+        const Block& block = group.blocks[b];
+        Points<R> points;
+        read_points(job, block, points);
+        if (job.mode == Mode::nearest) snap_block(points, block.padded());
+        locate_block(points, block.padded(), target, job.border, cells[b]);
+        if (whole) scatter_by_channels<T>(job, block, cells[b], whole, target, slab);
+    }
+    for (int64_t c = whole; c < target.channels; ++c) {
+        for (int b = 0; b < group.count; ++b) scatter_channel<T>(job, group.blocks[b], cells[b], c, target, slab);
+    }
 }
 
 template <class R>
@@ -191,40 +203,37 @@ void clear_slab(const Tensor& target, int64_t n, Slab slab) {
 
 template <class T, class R = Real<T>>
 void scatter(const Warp& job, const Tensor& target, int threads) {
-    const int64_t blocks = blocks_in(job.out), planes = target.size[0];
+    const Walk walk(job.out, by_channel(job.out));
+    const int64_t blocks = walk.blocks, planes = target.size[0];
     const int64_t slabs = least<int64_t>(threads / std::gcd<int64_t>(threads, target.batch), planes);
     std::vector<Slab> reach(slabs > 1 ? target.batch * blocks : 0);
-    if (slabs > 1) {
-        with_real(job.mode == Mode::nearest ? job.field.dtype : job.x.dtype, [&](auto real) {
-            for_each_block(job.out, threads, [&](const Block& block) {
-                reach[block.n * blocks + block.first / block_voxels] = reach_of<decltype(real)>(job, block);
-            });
-        });
-    }
+    parallel_for(reach.size(), threads,
+                 [&](int64_t task) { reach[task] = reach_of<R>(job, walk.at(task / blocks, task % blocks)); });
     parallel_for(target.batch * slabs, threads, [&](int64_t task) {
         const int64_t n = task / slabs, part = task % slabs;
         const Slab slab = {int(planes * part / slabs), int(planes * (part + 1) / slabs)};
         clear_slab<R>(target, n, slab);
-        for (int64_t index = 0; index < blocks; ++index) {
-            if (slabs > 1 && !slab.meets(reach[n * blocks + index])) continue;
-            scatter_block<T>(job, block_at(job.out, n, index), target, slab);
+        for (int64_t index = 0; index < blocks;) {
+            Group group;
+            for (; index < blocks && group.count < walk.group; ++index) {
+                if (slabs == 1 || slab.meets(reach[n * blocks + index])) group.blocks[group.count++] = walk.at(n, index);
+            }
+            scatter_group<T>(job, group, target, slab);
         }
     });
 }
 
 void backward(const Warp& job, const Gradients& gradients, Place place) {
-    with_interpolated(job.x.dtype, [&](auto element) {
+    with_floating(job.x.dtype, [&](auto element) {
         using T = decltype(element);
         if (gradients.field.data) {
             prefer_huge_pages(gradients.field);
-            for_each_block(job.out, place.threads,
-                           [&](const Block& block) { field_gradient_block<T>(job, block, gradients.field); });
+            for_each_group(job.out, by_channel(job.out), place.threads,
+                           [&](const Group& group) { field_gradient_group<T>(job, group, gradients.field); });
         }
-        if constexpr (!std::is_integral_v<T>) {
-            if (gradients.x.data) {
-                prefer_huge_pages(gradients.x);
-                scatter<T>(job, gradients.x, place.threads);
-            }
+        if (gradients.x.data) {
+            prefer_huge_pages(gradients.x);
+            scatter<T>(job, gradients.x, place.threads);
         }
     });
 }

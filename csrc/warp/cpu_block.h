@@ -1,62 +1,45 @@
-// The CPU works on blocks of consecutive output voxels. It locates a block once, in loops that the compiler
-// vectorises, and then reads every channel through it.
+// The CPU works on blocks of consecutive output voxels. It locates a block once, a vector of voxels at a time,
+// and then reads every channel through it.
 #pragma once
 
 #include "warp/cpu_lanes.h"
+#include "warp/cpu_walk.h"
 
 namespace medengine {
 namespace {
 
-constexpr int block_voxels = 512;
+constexpr int lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7};
 
-struct Block {
-    int64_t n, first;
-    int count;
-
-    // Arrays over a block are filled up to here, so that the last vector is whole.
-    int padded() const { return (count + 7) & ~7; }
-};
-
-inline int64_t blocks_in(const Tensor& out) { return (out.voxels() + block_voxels - 1) / block_voxels; }
-
-inline Block block_at(const Tensor& out, int64_t n, int64_t index) {
-    const int64_t first = index * block_voxels;
-    return {n, first, int(least<int64_t>(block_voxels, out.voxels() - first))};
-}
-
-template <class Body>
-void for_each_block(const Tensor& out, int threads, Body body) {
-    const int64_t blocks = blocks_in(out);
-    parallel_for(out.batch * blocks, threads,
-                 [&](int64_t task) { body(block_at(out, task / blocks, task % blocks)); });
-}
-
-// Calls body(z, y, x, at, count) for each piece of a row in a block; `at` is its place in the block.
-template <class Body>
-ME_INLINE void for_each_run(const Tensor& out, const Block& block, Body body) {
-    const int64_t row = block.first / out.size[2];
-    int z = int(row / out.size[1]), y = int(row % out.size[1]), x = int(block.first % out.size[2]);
-    for (int at = 0; at < block.count; x = 0) {
-        const int count = least(out.size[2] - x, block.count - at);
-        body(z, y, x, at, count);
-        at += count;
-        if (++y == out.size[1]) y = 0, ++z;
-    }
-}
-
-// The first element of a block in one channel of a dense tensor. Voxels follow `stride[2]` apart.
+// Asks for memory that will be needed soon. The address need not be valid.
 template <class T>
-ME_INLINE T* block_start(const Tensor& dense, const Block& block, int64_t c) {
-    return dense.channel<T>(block.n, c) + block.first * dense.stride[2];
+ME_INLINE void prefetch(const T* near, int64_t elements) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(near) + elements * sizeof(T)));
 }
+
+// Where the three components of a dense field begin for the block after this one.
+struct Upcoming {
+    const char* start = nullptr;
+    int64_t component_bytes = 0, voxel_bytes = 0;
+};
 
 template <class R>
 struct alignas(64) Points {
-    int whole[3][block_voxels];
-    R shift[3][block_voxels];
+    int whole[3][block_room];
+    R shift[3][block_room];
+    Upcoming upcoming;
 
     ME_INLINE Point<R> operator[](int i) const {
         return {{whole[0][i], whole[1][i], whole[2][i]}, {shift[0][i], shift[1][i], shift[2][i]}};
+    }
+    // Also fetches a little of the next block's field, so that reading it overlaps with this block's work.
+    ME_INLINE Point<Vector<R>> vector(int i) const {
+        Point<Vector<R>> point;
+        ME_UNROLL for (int a = 0; a < 3; ++a) {
+            point.whole[a] = IntegerLanes<R>::widen(load_as<Indices<R>>(whole[a] + i));
+            point.shift[a] = load<R>(shift[a] + i);
+            if (upcoming.start) prefetch(upcoming.start, a * upcoming.component_bytes + i * upcoming.voxel_bytes);
+        }
+        return point;
     }
     void pad(const Block& block) {
         for (int a = 0; a < 3; ++a) {
@@ -109,10 +92,20 @@ ME_OUT_OF_LINE void read_points(const Warp& job, const Block& block, Points<R>& 
             }
         });
     };
+    points.upcoming = {};
     if (flat) read(block.first * field.stride[2], 0, block.count);
+    if (flat && block.next < job.out.voxels()) {
+        with_word(field.dtype, [&](auto word) {
+            const int64_t bytes = sizeof word;
+            const auto* start = field.channel<decltype(word)>(block.n, 0) + block.next * field.stride[2];
+            points.upcoming = {reinterpret_cast<const char*>(start), field.channel_stride * bytes, field.stride[2] * bytes};
+        });
+    }
     for_each_run(job.out, block, [&](int z, int y, int x, int at, int count) {
-        for (int i = 0; i < count; ++i) {
-            points.whole[0][at + i] = z, points.whole[1][at + i] = y, points.whole[2][at + i] = x + i;
+        for (int i = 0; i < count; i += lanes<float>) {
+            store_at(points.whole[0] + at + i, Indices<float>{} + z);
+            store_at(points.whole[1] + at + i, Indices<float>{} + y);
+            store_at(points.whole[2] + at + i, load_as<Indices<float>>(lane_numbers) + (x + i));
         }
         if (job.coarse) upsample_run(job, block.n, z, y, x, count, at, points);
         else if (!flat) read(field.offset(z, y, x), at, count);
@@ -122,58 +115,76 @@ ME_OUT_OF_LINE void read_points(const Warp& job, const Block& block, Points<R>& 
 
 template <class R>
 struct alignas(64) Cells {
-    int64_t offset[block_voxels];
-    int low[3][block_voxels];
-    R weight[3][2][block_voxels];
-    R outside[block_voxels];
+    int64_t offset[block_room];
+    int plane[block_room];
+    R weight[3][2][block_room];
+    R outside[block_room];
 
+    // For its weights alone.
     ME_INLINE Cell<R> operator[](int i) const {
-        Cell<R> cell;
-        cell.offset = offset[i];
-        cell.outside = outside[i];
-        ME_UNROLL for (int a = 0; a < 3; ++a) cell.axis[a] = {low[a][i], {weight[a][0][i], weight[a][1][i]}};
+        Cell<R> cell = {};
+        ME_UNROLL for (int a = 0; a < 3; ++a) cell.axis[a] = {0, {weight[a][0][i], weight[a][1][i]}};
         return cell;
     }
 };
 
-// Calls `body` with the flag as a type, so that it is a constant in loops that are to be vectorised.
-template <class Body>
-ME_INLINE void with_flag(bool flag, Body body) {
-    flag ? body(std::true_type{}) : body(std::false_type{});
+// `locate`, with a short cut for the many vectors whose cells need no sliding.
+template <class V>
+ME_INLINE Cell<V> locate_lanes(const Point<V>& point, const Tensor& x, bool border) {
+    Cell<V> cell = {};
+    Int<V> beyond = {};
+    ME_UNROLL for (int a = 0; a < 3; ++a) {
+        const Split<V> at = split(point.whole[a], point.shift[a]);
+        cell.axis[a] = {at.index, {1 - at.fraction, at.fraction}};
+        beyond |= at.index | (x.size[a] - 2 - at.index);
+    }
+    return any(beyond) ? locate(point, x, border) : cell;
 }
 
 template <class R>
 ME_OUT_OF_LINE void locate_block(const Points<R>& points, int count, const Tensor x, bool border, Cells<R>& cells) {
-    with_flag(border, [&, x, count](auto border) {
-        ME_INDEPENDENT for (int i = 0; i < count; ++i) {
-            const Cell<R> cell = locate(points[i], x, border);
-            cells.offset[i] = cell.offset;
-            cells.outside[i] = cell.outside;
-            ME_UNROLL for (int a = 0; a < 3; ++a) {
-                cells.low[a][i] = cell.axis[a].low;
-                cells.weight[a][0][i] = cell.axis[a].weight[0];
-                cells.weight[a][1][i] = cell.axis[a].weight[1];
-            }
-        }
-    });
+    for (int i = 0; i < count; i += lanes<R>) {
+        const Cell<Vector<R>> cell = locate_lanes(points.vector(i), x, border);
+        const Int<Vector<R>> low[3] = {cell.axis[0].low, cell.axis[1].low, cell.axis[2].low};
+        store_offsets<R>(cells.offset + i, x, low);
+        store_at(cells.plane + i, IntegerLanes<R>::narrow(low[0]));
+        store_at(cells.outside + i, cell.outside);
+        ME_UNROLL for (int k = 0; k < 6; ++k) store_at(cells.weight[k / 2][k % 2] + i, cell.axis[k / 2].weight[k % 2]);
+    }
+}
+
+template <class R>
+void locate_field(const Warp& job, const Block& block, Cells<R>& cells) {
+    Points<R> points;
+    read_points(job, block, points);
+    locate_block(points, block.padded(), job.x, job.border, cells);
 }
 
 struct alignas(64) Picks {
-    int64_t offset[block_voxels];
-    int state[block_voxels];
-
-    ME_INLINE Pick operator[](int i) const { return {offset[i], state[i]}; }
+    int64_t offset[block_room];
+    int state[block_room];
 };
 
 template <class R>
 ME_OUT_OF_LINE void pick_block(const Points<R>& points, int count, const Tensor x, bool border, Picks& picks) {
-    with_flag(border, [&, x, count](auto border) {
-        ME_INDEPENDENT for (int i = 0; i < count; ++i) {
-            const Pick one = pick(points[i], x, border);
-            picks.offset[i] = one.offset;
-            picks.state[i] = one.state;
-        }
-    });
+    for (int i = 0; i < count; i += lanes<R>) {
+        const Pick<Vector<R>> nearest = pick(points.vector(i), x, border);
+        store_offsets<R>(picks.offset + i, x, nearest.index);
+        store_at(picks.state + i, IntegerLanes<R>::narrow(nearest.state));
+    }
+}
+
+// From an element that a block uses in channel c to the one likely to be used after it: in the next channel,
+// or else in the first channel of the next block. The processor's own guesses fail on a warped walk.
+inline int64_t lead(const Tensor& tensor, int64_t c) {
+    if (c + 1 < tensor.channels) return tensor.channel_stride;
+    return int64_t(block_voxels) * tensor.stride[2] - c * tensor.channel_stride;
+}
+
+template <class T>
+ME_INLINE void prefetch_cell(const T* channel, const Tensor& x, int64_t offset) {
+    ME_UNROLL for (int k = 0; k < 8; k += 2) prefetch(channel, offset + corner(x, k));
+    if (x.channels == 1) prefetch(channel, offset + 3 * int64_t(x.stride[0]));
 }
 
 // The corners of a vector of cells.
@@ -188,15 +199,17 @@ ME_INLINE void load_corners(const T* channel, const Tensor& x, const int64_t* of
 template <class T, class R>
 ME_OUT_OF_LINE R blend_with_care(const T* channel, const Tensor& x, const Cells<R>& cells, int i) {
     R value;
-    blend<1>(channel, x, cells[i], &value);
+    blend<1>(channel + cells.offset[i], x, cells[i], &value);
     return value;
 }
 
 // Adds one channel's trilinear samples to `base`. `out` may be `base`.
 template <class T, class R>
-void blend_block(const T* channel, const Tensor& x, const Cells<R>& cells, int count, const R* base, R* out) {
+void blend_block(const T* channel, const Tensor& x, const Cells<R>& cells, int count, const R* base, R* out,
+                 int64_t ahead) {
     with_adjacency<T>(x, [=, &cells](auto adjacent) {
         for (int i = 0; i < count; i += lanes<R>) {
+            prefetch_cell(channel, x, cells.offset[i + lanes<R> / 2] + ahead);
             Vector<R> values[8];
             load_corners<adjacent, R>(channel, x, cells.offset + i, values);
             ME_UNROLL for (int a = 2; a >= 0; --a) {
@@ -217,6 +230,9 @@ template <class R>
 bool across_channels(const Warp& job) {
     return job.x.channels >= lanes<R> && job.x.channel_stride == 1 && job.out.channel_stride == 1;
 }
+
+// Whether blocks are taken one channel at a time, each channel in its own part of memory.
+inline bool by_channel(const Tensor& dense) { return dense.channels > 1 && dense.channel_stride != 1; }
 
 }  // namespace
 }  // namespace medengine

@@ -7,30 +7,29 @@ namespace medengine {
 namespace {
 
 template <class T, class R>
-void linear_by_voxels(const Warp& job, const Block& block, const Cells<R>& cells, const R* base) {
+void linear_by_voxels(const Warp& job, const Block& block, const Cells<R>& cells, int64_t c) {
     const bool direct = std::is_same_v<T, R> && job.out.stride[2] == 1 && block.count == block.padded();
     alignas(64) R values[block_voxels];
-    for (int64_t c = 0; c < job.x.channels; ++c) {
-        T* out = block_start<T>(job.out, block, c);
-        R* target = direct ? reinterpret_cast<R*>(out) : values;
-        blend_block(job.x.channel<T>(block.n, c), job.x, cells, block.padded(), base, target);
-        if (!direct) narrow_run(values, block.count, out, job.out.stride[2]);
-    }
+    T* out = block_start<T>(job.out, block, c);
+    R* target = direct ? reinterpret_cast<R*>(out) : values;
+    blend_block(job.x.channel<T>(block.n, c), job.x, cells, block.padded(), cells.outside, target, lead(job.x, c));
+    if (!direct) narrow_run(values, block.count, out, job.out.stride[2]);
 }
 
 template <class T, class R>
-void linear_by_channels(const Warp& job, const Block& block, const Cells<R>& cells, const R* base) {
+void linear_by_channels(const Warp& job, const Block& block, const Cells<R>& cells) {
     const Tensor x = job.x;
     const T* volume = x.channel<T>(block.n, 0);
     T* out = block_start<T>(job.out, block, 0);
     for (int i = 0; i < block.count; ++i, out += x.channels) {
         const Cell<R> cell = cells[i];
-        const R start = base[i];
+        const T* first = volume + cells.offset[i];
+        const R start = cells.outside[i];
         for (int64_t next = 0; next < x.channels; next += lanes<R>) {
             const int64_t c = least(next, x.channels - lanes<R>);  // the last vector may overlap the one before
             Vector<R> sum = {};
             ME_UNROLL for (int k = 0; k < 8; ++k) {
-                sum += cell.weight(k) * load<R>(volume + cell.offset + corner(x, k) + c);
+                sum += cell.weight(k) * load<R>(first + corner(x, k) + c);
             }
             if (any_nan<R>(sum)) {
                 for (int64_t j = c; j < c + lanes<R>; ++j) {
@@ -44,73 +43,112 @@ void linear_by_channels(const Warp& job, const Block& block, const Cells<R>& cel
 }
 
 template <class T, class R = Real<T>>
-void linear_block(const Warp& job, const Block& block) {
-    Points<R> points;
-    Cells<R> cells;
-    read_points(job, block, points);
-    locate_block(points, block.padded(), job.x, job.border, cells);
-    alignas(64) R base[block_voxels];
-    const R fill = R(job.fill);
-    for (int i = 0; i < block.padded(); ++i) base[i] = padding<T>(cells.outside[i], fill);
-    if (across_channels<R>(job)) linear_by_channels<T>(job, block, cells, base);
-    else linear_by_voxels<T>(job, block, cells, base);
+void linear_group(const Warp& job, const Group& group) {
+    Cells<R>* cells = scratch<Cells<R>>();
+    const Vector<R> fill = Vector<R>{} + R(job.fill);
+    for (int b = 0; b < group.count; ++b) {
+        locate_field(job, group.blocks[b], cells[b]);
+        R* outside = cells[b].outside;  // from here on what the padding adds, no longer its weight
+        for (int i = 0; i < group.blocks[b].padded(); i += lanes<R>) {
+            store_at(outside + i, padding<T>(load<R>(outside + i), fill));
+        }
+        if (across_channels<R>(job)) linear_by_channels<T>(job, group.blocks[b], cells[b]);
+    }
+    if (across_channels<R>(job)) return;
+    for (int64_t c = 0; c < job.x.channels; ++c) {
+        for (int b = 0; b < group.count; ++b) linear_by_voxels<T>(job, group.blocks[b], cells[b], c);
+    }
 }
 
 template <class Word>
-void copy_picks(const Tensor& x, const Tensor& out, const Block& block, const Picks& picks, const Words words) {
-    const int64_t channels = x.channels, stride = out.stride[2];
-    const int count = block.count;
-    if (channels > 2 && x.channel_stride == 1 && out.channel_stride == 1) {
-        const Word* volume = x.channel<Word>(block.n, 0);
-        Word* to = block_start<Word>(out, block, 0);
-        for (int i = 0; i < count; ++i, to += stride) {
-            const Pick one = picks[i];
-            ME_INDEPENDENT for (int64_t c = 0; c < channels; ++c) to[c] = one.from(volume + c, words);
-        }
-        return;
-    }
-    for (int64_t c = 0; c < channels; ++c) {
-        const Word* channel = x.channel<Word>(block.n, c);
-        Word* to = block_start<Word>(out, block, c);
-        for (int i = 0; i < count; ++i) to[i * stride] = picks[i].from(channel, words);
+void copy_picks(const Word* channel, const Picks& picks, int count, const Words words, Word* to, int64_t stride,
+                int64_t ahead) {
+    for (int64_t i = 0; i < count; ++i) {
+        prefetch(channel, picks.offset[i] + ahead);
+        to[i * stride] = picked(channel[picks.offset[i]], picks.state[i], words);
     }
 }
 
-template <class R>
-void nearest_block(const Warp& job, const Block& block) {
-    Points<R> points;
-    Picks picks;
-    read_points(job, block, points);
-    pick_block(points, block.padded(), job.x, job.border, picks);
-    with_word(job.x.dtype, [&](auto word) { copy_picks<decltype(word)>(job.x, job.out, block, picks, job.words); });
+template <class Word>
+void copy_picked_channels(const Warp& job, const Block& block, const Picks& picks) {
+    const int64_t channels = job.x.channels;
+    const Words words = job.words;
+    const Word* volume = job.x.channel<Word>(block.n, 0);
+    Word* to = block_start<Word>(job.out, block, 0);
+    for (int i = 0, count = block.count; i < count; ++i, to += channels) {
+        const Word* from = volume + picks.offset[i];
+        const int state = picks.state[i];
+        ME_INDEPENDENT for (int64_t c = 0; c < channels; ++c) to[c] = picked(from[c], state, words);
+    }
+}
+
+template <class Word, class R>
+void nearest_group(const Warp& job, const Group& group) {
+    Picks* picks = scratch<Picks>();
+    for (int b = 0; b < group.count; ++b) {
+        Points<R> points;
+        read_points(job, group.blocks[b], points);
+        pick_block(points, group.blocks[b].padded(), job.x, job.border, picks[b]);
+        if (across_channels<R>(job)) copy_picked_channels<Word>(job, group.blocks[b], picks[b]);
+    }
+    if (across_channels<R>(job)) return;
+    for (int64_t c = 0; c < job.x.channels; ++c) {
+        for (int b = 0; b < group.count; ++b) {
+            const Block& block = group.blocks[b];
+            copy_picks(job.x.channel<Word>(block.n, c), picks[b], block.count, job.words,
+                       block_start<Word>(job.out, block, c), job.out.stride[2], lead(job.x, c));
+        }
+    }
+}
+
+// Along x, the four voxels of most cubic cells are adjacent and fill a vector.
+template <class T, class R>
+ME_INLINE R blend_cubic_rows(const T* channel, const CubicCell<R>& cell) {
+    using Four = typename VectorOf<R, 4>::type;
+    Four sum = {};
+    ME_UNROLL for (int z = 0; z < 4; ++z) {
+        Four plane = {};
+        ME_UNROLL for (int y = 0; y < 4; ++y) {
+            const T* row = channel + cell.offset[0][z] + cell.offset[1][y] + cell.offset[2][0];
+            plane += cell.weight[1][y] * Four{widen<R>(row[0]), widen<R>(row[1]), widen<R>(row[2]), widen<R>(row[3])};
+        }
+        sum += cell.weight[0][z] * plane;
+    }
+    sum *= Four{cell.weight[2][0], cell.weight[2][1], cell.weight[2][2], cell.weight[2][3]};
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
 template <class T, class R = Real<T>>
-void cubic_block(const Warp& job, const Block& block) {
+void cubic_block(const Warp& job, const Group& group) {
+    const Block& block = group.blocks[0];
     Points<R> points;
     read_points(job, block, points);
     for (int i = 0; i < block.count; ++i) {
         const CubicCell<R> cell = locate_cubic(points[i], job.x, job.border);
+        const bool adjacent = job.x.stride[2] == 1 && cell.offset[2][3] - cell.offset[2][0] == 3;
         const R base = padding<T>(cell.outside, R(job.fill));
         for (int64_t c = 0; c < job.x.channels; ++c) {
-            const R value = base + blend_cubic(job.x.channel<T>(block.n, c), cell);
-            block_start<T>(job.out, block, c)[int64_t(i) * job.out.stride[2]] = narrow<T>(value);
+            const T* channel = job.x.channel<T>(block.n, c);
+            R value = adjacent ? blend_cubic_rows(channel, cell) : 0;
+            if (!adjacent || value != value) value = blend_cubic(channel, cell);
+            block_start<T>(job.out, block, c)[int64_t(i) * job.out.stride[2]] = narrow<T>(base + value);
         }
     }
 }
 
 void forward(const Warp& job, Place place) {
-    void (*kernel)(const Warp&, const Block&) = nullptr;
+    void (*kernel)(const Warp&, const Group&) = nullptr;
     if (job.mode == Mode::nearest) {
-        with_real(job.field.dtype, [&](auto real) { kernel = nearest_block<decltype(real)>; });
+        with_moved(job.x.dtype, [&](auto word, auto real) { kernel = nearest_group<decltype(word), decltype(real)>; });
     } else {
         with_interpolated(job.x.dtype, [&](auto element) {
             using T = decltype(element);
-            kernel = job.mode == Mode::linear ? linear_block<T> : cubic_block<T>;
+            kernel = job.mode == Mode::linear ? linear_group<T> : cubic_block<T>;
         });
     }
     prefer_huge_pages(job.out);
-    for_each_block(job.out, place.threads, [&](const Block& block) { kernel(job, block); });
+    const bool grouped = by_channel(job.out) && job.mode != Mode::cubic;
+    for_each_group(job.out, grouped, place.threads, [&](const Group& group) { kernel(job, group); });
 }
 
 }  // namespace

@@ -1,11 +1,12 @@
 // What the CPU kernels need from the system and the standard library.
 //
-// The cpu_*.h kernels are compiled once per instruction set, with internal linkage. All that has external
-// linkage is included here, before an instruction set is chosen, so the linker never picks an AVX2 copy of it.
+// The cpu_*.h kernels are compiled once per instruction set, inlined or with internal linkage.
+// All else is included here, before an instruction set is chosen, so the linker never picks an AVX2 copy of it.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -14,7 +15,7 @@
 #include <sys/mman.h>
 #endif
 
-#include "warp/positions.h"
+#include "warp/jobs.h"
 
 // Before a loop whose steps touch different memory.
 #ifdef __clang__
@@ -44,9 +45,7 @@ void parallel_for(int64_t tasks, int threads, Body body) {
 inline void prefer_huge_pages([[maybe_unused]] const Tensor& dense) {
 #ifdef MADV_HUGEPAGE
     constexpr uintptr_t page = 2 << 20;
-    uintptr_t bytes = dense.batch * dense.channels * dense.voxels();
-    with_word(dense.dtype, [&](auto word) { bytes *= sizeof word; });
-    const uintptr_t start = reinterpret_cast<uintptr_t>(dense.data);
+    const uintptr_t bytes = dense_bytes(dense), start = reinterpret_cast<uintptr_t>(dense.data);
     const uintptr_t first = (start + page - 1) / page * page, end = (start + bytes) / page * page;
     if (bytes >= 2 * page) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif

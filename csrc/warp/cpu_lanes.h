@@ -1,8 +1,12 @@
 // Vectors of neighbouring voxels or channels, as wide as ME_VECTOR_BYTES.
 #pragma once
 
+#include "warp/positions.h"
+
 namespace medengine {
-namespace {
+
+// Each instruction set has its own meaning for these names, so each gets its own namespace.
+inline namespace ME_INSTRUCTIONS {
 
 template <class T, int count>
 struct VectorOf {
@@ -13,6 +17,28 @@ template <class R>
 constexpr int lanes = ME_VECTOR_BYTES / sizeof(R);
 template <class R>
 using Vector = typename VectorOf<R, lanes<R>>::type;
+
+template <class R>
+using Indices = typename VectorOf<int, lanes<R>>::type;
+
+template <class R>
+struct IntegerLanes {
+    using type = decltype(Vector<R>{} < 0);
+
+    static ME_INLINE type widen(Indices<R> value) { return __builtin_convertvector(value, type); }
+    static ME_INLINE Indices<R> narrow(type value) { return __builtin_convertvector(value, Indices<R>); }
+    static ME_INLINE type truncate(Vector<R> value) { return widen(__builtin_convertvector(value, Indices<R>)); }
+    static ME_INLINE Vector<R> to_real(type value) { return __builtin_convertvector(narrow(value), Vector<R>); }
+};
+
+}  // namespace ME_INSTRUCTIONS
+
+template <>
+struct Integers<Vector<float>> : IntegerLanes<float> {};
+template <>
+struct Integers<Vector<double>> : IntegerLanes<double> {};
+
+namespace {
 
 template <class V>
 ME_INLINE V load_as(const void* from) {
@@ -60,14 +86,39 @@ ME_INLINE void store(T* to, Vector<R> value) {
     ME_UNROLL for (int i = 0; i < lanes<R>; ++i) to[i] = narrow<T>(value[i]);
 }
 
+// Tensor::offset for a vector of voxels.
+template <class R>
+ME_INLINE void store_offsets(int64_t* to, const Tensor& x, const Int<Vector<R>>* index) {
+#if ME_VECTOR_BYTES == 32
+    __m256i even = {}, odd = {};
+    ME_UNROLL for (int a = 0; a < 3; ++a) {
+        const __m256i stride = _mm256_set1_epi32(x.stride[a]);
+        even += _mm256_mul_epi32((__m256i)index[a], stride);
+        odd += _mm256_mul_epi32(_mm256_srli_epi64((__m256i)index[a], 32), stride);
+    }
+    if constexpr (lanes<R> == 4) return store_at(to, even);
+    const __m256i low = _mm256_unpacklo_epi64(even, odd), high = _mm256_unpackhi_epi64(even, odd);
+    store_at(to, _mm256_permute2x128_si256(low, high, 0x20));
+    store_at(to + 4, _mm256_permute2x128_si256(low, high, 0x31));
+#else
+    ME_UNROLL for (int i = 0; i < lanes<R>; ++i) to[i] = x.offset(index[0][i], index[1][i], index[2][i]);
+#endif
+}
+
+// Whether the sign bit of any lane is set, as it is where a comparison holds.
+template <class Mask>
+ME_INLINE bool any(Mask mask) {
+#if ME_VECTOR_BYTES == 32
+    return _mm256_movemask_ps((__m256)mask);
+#else
+    const auto halves = (VectorOf<uint64_t, 2>::type)mask;
+    return (halves[0] | halves[1]) & 0x8000000080000000;
+#endif
+}
+
 template <class R>
 ME_INLINE bool any_nan(Vector<R> value) {
-#if ME_VECTOR_BYTES == 32
-    return _mm256_movemask_ps((__m256)(value != value));
-#else
-    const auto halves = (VectorOf<int64_t, 2>::type)(value != value);
-    return halves[0] | halves[1];
-#endif
+    return any(value != value);
 }
 
 template <class R>

@@ -10,10 +10,10 @@ namespace {
 bool read_centres(const Resample& shared, const Block& block, Points<float>& points, int* inside) {
     const Resample job = shared;
     for_each_run(job.out, block, [&](int z, int y, int x, int at, int count) {
-        ME_INDEPENDENT for (int i = 0; i < count; ++i) {
+        ME_INDEPENDENT for (int64_t i = 0; i < count; ++i) {
             int all = 1;
             ME_UNROLL for (int a = 0; a < 3; ++a) {
-                const Centre centre = centre_at(job, a, z, y, x + i);
+                const Centre centre = centre_at(job, a, z, y, x + int(i));
                 points.whole[a][at + i] = centre.whole;
                 points.shift[a][at + i] = centre.shift;
                 all &= centre.inside;
@@ -22,9 +22,7 @@ bool read_centres(const Resample& shared, const Block& block, Points<float>& poi
         }
     });
     points.pad(block);
-    int any = 0;
-    for (int i = 0; i < block.count; ++i) any |= inside[i];
-    return any;
+    return std::find(inside, inside + block.count, 1) != inside + block.count;
 }
 
 template <class T>
@@ -32,17 +30,13 @@ void add_samples(const Resample& job, const Points<float>& centres, int count, f
     Points<float> points;
     Cells<float> cells;
     memcpy(points.whole, centres.whole, sizeof points.whole);
-    for (int i = 0; i < job.samples[0]; ++i) {
-        for (int j = 0; j < job.samples[1]; ++j) {
-            for (int k = 0; k < job.samples[2]; ++k) {
-                for (int a = 0; a < 3; ++a) {
-                    const float shift = sample_shift(job, a, i, j, k);
-                    for (int at = 0; at < count; ++at) points.shift[a][at] = centres.shift[a][at] + shift;
-                }
-                locate_block(points, count, job.x, true, cells);
-                blend_block(job.x.channel<T>(0, 0), job.x, cells, count, sum, sum);
-            }
+    for (int k = 0; k < job.sample_count(); ++k) {
+        for (int a = 0; a < 3; ++a) {
+            const float shift = sample_shift(job, a, k);
+            for (int i = 0; i < count; ++i) points.shift[a][i] = centres.shift[a][i] + shift;
         }
+        locate_block(points, count, job.x, true, cells);
+        blend_block(job.x.channel<T>(0, 0), job.x, cells, count, sum, sum, 0);
     }
 }
 
@@ -52,7 +46,7 @@ void oblique_linear(const Resample& job, const Block& block) {
     int inside[block_voxels];
     alignas(64) float sum[block_voxels] = {};
     if (read_centres(job, block, centres, inside)) add_samples<T>(job, centres, block.padded(), sum);
-    const float samples = float(job.samples[0] * job.samples[1] * job.samples[2]), fill = job.fill;
+    const float samples = float(job.sample_count()), fill = job.fill;
     float* out = block_start<float>(job.out, block, 0);
     for (int i = 0; i < block.count; ++i) out[i] = inside[i] ? sum[i] / samples : fill;
 }
@@ -64,8 +58,8 @@ void oblique_nearest(const Resample& job, const Block& block) {
     int inside[block_voxels];
     read_centres(job, block, centres, inside);
     pick_block(centres, block.padded(), job.x, true, picks);
-    for (int i = 0; i < block.count; ++i) picks.state[i] = inside[i] ? Pick::inside : Pick::outside;
-    copy_picks<Word>(job.x, job.out, block, picks, job.words);
+    for (int i = 0; i < block.count; ++i) picks.state[i] = inside[i] ? pick_inside : pick_outside;
+    copy_picks(job.x.channel<Word>(0, 0), picks, block.count, job.words, block_start<Word>(job.out, block, 0), 1, 0);
 }
 
 // Along one axis of aligned grids, output voxel i is a weighted sum of `width` voxels from start[i] on.
@@ -93,7 +87,8 @@ struct Taps {
     void weigh(const Resample& job, int axis, int i, Centre centre) {
         const int size = job.x.size[axis], samples = job.samples[axis];
         const auto pair = [&](int k) {
-            return linear_pair(centre.whole, centre.shift + sample_shift(job, axis, k, k, k), size, true);
+            const float shift = float(job.matrix[axis][axis] * sample_step(job, axis, k));
+            return linear_pair(centre.whole, centre.shift + shift, size, true);
         };
         start[i] = least(least(pair(0).low, pair(samples - 1).low), size - width);
         for (int k = 0; k < samples; ++k) {

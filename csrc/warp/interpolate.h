@@ -2,71 +2,91 @@
 //
 // A point is a whole voxel index plus a real shift. The two are never added as reals, so precision does not
 // fall with the index. Every index that leaves this file lies inside the volume, whatever the shift.
+//
+// R is float or double or, on the CPU, a vector of them with a point in each lane. Hence the selects in
+// place of branches, and `R{} + 1` for a constant.
 #pragma once
 
 #include "warp/jobs.h"
 
 namespace medengine {
 
+// The integers that go with R. cpu_lanes.h adds the vectors.
+template <class R>
+struct Integers {
+    using type = int;
+    static ME_INLINE int truncate(R value) { return int(value); }
+    static ME_INLINE R to_real(int value) { return R(value); }
+};
+
+template <class R>
+using Int = typename Integers<R>::type;
+
+// `clamp` again: a function that takes vectors must be defined under their instruction set.
+template <class V>
+ME_INLINE V limit(V value, V low, V high) {
+    value = value > low ? value : low;
+    return value < high ? value : high;
+}
+
 template <class R>
 struct Point {
-    int whole[3];
+    Int<R> whole[3];
     R shift[3];
 
-    ME_INLINE bool lost() const {
-        return (shift[0] != shift[0]) | (shift[1] != shift[1]) | (shift[2] != shift[2]);
-    }
+    ME_INLINE auto lost() const { return (shift[0] != shift[0]) | (shift[1] != shift[1]) | (shift[2] != shift[2]); }
 };
 
 // The voxel at or below a point along one axis, and the way on to the next, from 0 to 1.
 template <class R>
 struct Split {
-    int index;
+    Int<R> index;
     R fraction;
 };
 
 template <class R>
-ME_INLINE Split<R> split(int whole, R shift) {
-    const R held = clamp(shift, R(-0x1p30), R(0x1p30));
-    const int truncated = int(held);
-    const R rest = held - R(truncated);
-    return {whole + truncated - (rest < 0), rest < 0 ? rest + 1 : rest};
+ME_INLINE Split<R> split(Int<R> whole, R shift) {
+    const R far = R{} + 0x1p30f, held = limit(shift, -far, far);
+    const Int<R> truncated = Integers<R>::truncate(held);
+    const R rest = held - Integers<R>::to_real(truncated);
+    return {whole + truncated + (rest < 0 ? Int<R>{} - 1 : Int<R>{}), rest < 0 ? rest + 1 : rest};
 }
 
 // Ties go up, as in ITK and scipy.
 template <class R>
-ME_INLINE int nearest_index(int whole, R shift) {
+ME_INLINE Int<R> nearest_index(Int<R> whole, R shift) {
     const Split<R> at = split(whole, shift);
-    return at.index + (at.fraction >= R(0.5));
+    return at.fraction >= 0.5f ? at.index + 1 : at.index;
 }
 
 // A voxel without weight does not count, even if it is NaN or infinite.
 template <class R>
 ME_INLINE R times(R weight, R value) {
-    return weight != 0 ? weight * value : R(0);
+    return weight != 0 ? weight * value : R{};
 }
 
 // Two neighbours along one axis, both inside the volume, and their weights.
 template <class R>
 struct Pair {
-    int low;
+    Int<R> low;
     R weight[2];
 };
 
 // Weighs voxels `index` and `index + 1` by a and b. At an edge the pair slides inside and the weights follow
 // their voxels; the weight of a voxel outside is dropped or, with `border`, given to the edge.
 template <class R>
-ME_INLINE Pair<R> pair_at(int index, R a, R b, int size, bool border) {
-    const int low = clamp(index, 0, size > 1 ? size - 2 : 0), slid = index - low;
-    const R edge = border ? a + b : R(0);
-    const R before = ((slid == -1) & !border) ? b : edge, after = ((slid == 1) & !border) ? a : edge;
-    const R first = slid == 0 ? a : slid < 0 ? before : R(0);
-    const R second = slid == 0 ? b : slid > 0 ? after : R(0);
-    return {low, {((size == 1) & border) ? edge : first, size == 1 ? R(0) : second}};
+ME_INLINE Pair<R> pair_at(Int<R> index, R a, R b, int size, bool border) {
+    const R none = {}, both = a + b;
+    const Int<R> low = limit(index, Int<R>{}, Int<R>{} + (size > 1 ? size - 2 : 0)), slid = index - low;
+    const R before = border ? (slid < 0 ? both : none) : (slid == -1 ? b : none);
+    const R after = border ? (slid > 0 ? both : none) : (slid == 1 ? a : none);
+    const R first = slid == 0 ? a : before, second = slid == 0 ? b : after;
+    if (size == 1) return {low, {border ? both : first, none}};
+    return {low, {first, second}};
 }
 
 template <class R>
-ME_INLINE Pair<R> linear_pair(int whole, R shift, int size, bool border) {
+ME_INLINE Pair<R> linear_pair(Int<R> whole, R shift, int size, bool border) {
     const Split<R> at = split(whole, shift);
     return pair_at(at.index, 1 - at.fraction, at.fraction, size, border);
 }
@@ -74,43 +94,50 @@ ME_INLINE Pair<R> linear_pair(int whole, R shift, int size, bool border) {
 // The 2 x 2 x 2 voxels around a point. Corner k is at z + (k >> 2), y + (k >> 1 & 1), x + (k & 1).
 template <class R>
 struct Cell {
-    int64_t offset;
     Pair<R> axis[3];
     R outside;  // the weight of the padding; NaN for a lost point
 
+    ME_INLINE int64_t offset(const Tensor& x) const { return x.offset(axis[0].low, axis[1].low, axis[2].low); }
     ME_INLINE R weight(int k) const {
         return axis[0].weight[k >> 2] * axis[1].weight[k >> 1 & 1] * axis[2].weight[k & 1];
     }
     ME_INLINE R cover(int a) const { return axis[a].weight[0] + axis[a].weight[1]; }
+    ME_INLINE R cover() const { return cover(0) * cover(1) * cover(2); }
 };
 
 ME_INLINE int64_t corner(const Tensor& x, int k) {
     return int64_t(k >> 2) * x.step(0) + int64_t(k >> 1 & 1) * x.step(1) + int64_t(k & 1) * x.step(2);
 }
 
-// With `snap` all the weight goes to the nearest voxel.
 template <class R>
-ME_INLINE Cell<R> locate(const Point<R>& point, const Tensor& x, bool border, bool snap = false) {
+ME_INLINE Cell<R> locate(const Point<R>& point, const Tensor& x, bool border) {
     Cell<R> cell;
     ME_UNROLL for (int a = 0; a < 3; ++a) {
-        const Split<R> at = split(point.whole[a], point.shift[a]);
-        const R t = snap ? (at.fraction >= R(0.5) ? R(1) : R(0)) : at.fraction;
-        cell.axis[a] = pair_at(at.index, 1 - t, t, x.size[a], border);
+        cell.axis[a] = linear_pair(point.whole[a], point.shift[a], x.size[a], border);
     }
-    const bool lost = point.lost();
+    const auto lost = point.lost();
     ME_UNROLL for (int side = 0; side < 2; ++side) {
-        cell.axis[0].weight[side] = lost ? R(0) : cell.axis[0].weight[side];
+        cell.axis[0].weight[side] = lost ? R{} : cell.axis[0].weight[side];
     }
-    cell.offset = x.offset(cell.axis[0].low, cell.axis[1].low, cell.axis[2].low);
-    cell.outside =
-        lost ? std::numeric_limits<R>::quiet_NaN() : 1 - cell.cover(0) * cell.cover(1) * cell.cover(2);
+    cell.outside = lost ? R{} + std::numeric_limits<float>::quiet_NaN() : 1 - cell.cover();
     return cell;
+}
+
+// The point moved onto its nearest voxel, where linear interpolation and its transpose are those of nearest.
+template <class R>
+ME_INLINE Point<R> snap(Point<R> point) {
+    ME_UNROLL for (int a = 0; a < 3; ++a) {
+        point.whole[a] = nearest_index(point.whole[a], point.shift[a]);
+        point.shift[a] = point.shift[a] != point.shift[a] ? point.shift[a] : R{};
+    }
+    return point;
 }
 
 // What the padding adds to a sample. Integers cannot hold NaN, so for them a lost point is outside.
 template <class T, class R>
 ME_INLINE R padding(R outside, R fill) {
-    return std::is_integral_v<T> && outside != outside ? fill : times(outside, fill);
+    if constexpr (std::is_integral_v<T>) outside = outside != outside ? R{} + 1 : outside;
+    return times(outside, fill);
 }
 
 // Neighbouring channels that are read or written at once.
@@ -119,13 +146,13 @@ struct alignas(sizeof(T) * count) Pack {
     T at[count];
 };
 
-// Trilinear interpolation of `count` neighbouring channels, without the padding.
+// Trilinear interpolation of `count` neighbouring channels, without the padding. `first` is corner 0.
 template <int count, class T, class R>
-ME_INLINE void blend(const T* channel, const Tensor& x, const Cell<R>& cell, R* sum) {
+ME_INLINE void blend(const T* first, const Tensor& x, const Cell<R>& cell, R* sum) {
     ME_UNROLL for (int j = 0; j < count; ++j) sum[j] = 0;
     ME_UNROLL for (int k = 0; k < 8; ++k) {
         const R weight = cell.weight(k);
-        const auto pack = *reinterpret_cast<const Pack<T, count>*>(channel + cell.offset + corner(x, k));
+        const auto pack = *reinterpret_cast<const Pack<T, count>*>(first + corner(x, k));
         ME_UNROLL for (int j = 0; j < count; ++j) {
             sum[j] = weight != 0 ? sum[j] + weight * widen<R>(pack.at[j]) : sum[j];
         }
@@ -145,36 +172,43 @@ ME_INLINE void slope(const Point<R>& point, const Tensor& x, bool border, R fill
     const Cell<R> cell = locate(point, x, border);
     ME_UNROLL for (int a = 0; a < 3; ++a) {
         Cell<R> change = cell;
-        change.axis[a] = pair_at(split(point.whole[a], point.shift[a]).index, R(-1), R(1), x.size[a], border);
-        R sum = times(-change.cover(0) * change.cover(1) * change.cover(2), fill * moments.total);
+        const Int<R> index = split(point.whole[a], point.shift[a]).index;
+        change.axis[a] = pair_at(index, R{} - 1, R{} + 1, x.size[a], border);
+        R sum = times(-change.cover(), fill * moments.total);
         ME_UNROLL for (int k = 0; k < 8; ++k) sum += times(change.weight(k), moments.corner[k]);
-        gradient[a] = point.lost() ? R(0) : sum;
+        gradient[a] = point.lost() ? R{} : sum;
     }
 }
 
-// The voxel nearest to a point.
-struct Pick {
-    enum State : int { inside, outside, lost };
-    int64_t offset;
-    int state;
+constexpr int pick_inside = 0, pick_outside = 1, pick_lost = 2;
 
-    template <class Word>
-    ME_INLINE Word from(const Word* channel, const Words& words) const {
-        const Word value = channel[offset];
-        return state == inside ? value : Word(state == outside ? words.fill : words.lost);
-    }
+// The voxel nearest to a point.
+template <class R>
+struct Pick {
+    Int<R> index[3], state;
+
+    ME_INLINE int64_t offset(const Tensor& x) const { return x.offset(index[0], index[1], index[2]); }
 };
 
 template <class R>
-ME_INLINE Pick pick(const Point<R>& point, const Tensor& x, bool border) {
-    int held[3], moved = 0;
+ME_INLINE Pick<R> pick(const Point<R>& point, const Tensor& x, bool border) {
+    const Int<R> zero = {};
+    Pick<R> nearest;
+    Int<R> moved = zero;
     ME_UNROLL for (int a = 0; a < 3; ++a) {
-        const int index = nearest_index(point.whole[a], point.shift[a]);
-        held[a] = clamp(index, 0, x.size[a] - 1);
-        moved |= held[a] ^ index;
+        const Int<R> index = nearest_index(point.whole[a], point.shift[a]);
+        nearest.index[a] = limit(index, zero, zero + (x.size[a] - 1));
+        moved |= nearest.index[a] ^ index;
     }
-    const int state = ((moved != 0) & !border) ? Pick::outside : Pick::inside;
-    return {x.offset(held[0], held[1], held[2]), point.lost() ? int(Pick::lost) : state};
+    const Int<R> state = moved != 0 ? zero + (border ? pick_inside : pick_outside) : zero + pick_inside;
+    nearest.state = point.lost() ? zero + pick_lost : state;
+    return nearest;
+}
+
+template <class Word>
+ME_INLINE Word picked(Word value, int state, const Words& words) {
+    const Word keep = Word(0) - Word(state == pick_inside);  // a branch here would be hard to predict
+    return (value & keep) | (Word(state == pick_outside ? words.fill : words.lost) & ~keep);
 }
 
 // The 4 x 4 x 4 voxels around a point, weighted by the Catmull-Rom spline.
@@ -219,7 +253,7 @@ ME_INLINE CubicCell<R> locate_cubic(const Point<R>& point, const Tensor& x, bool
 template <class T, class R>
 ME_INLINE R blend_cubic(const T* channel, const CubicCell<R>& cell) {
     R sum = 0;
-    for (int row = 0; row < 16; ++row) {
+    ME_UNROLL for (int row = 0; row < 16; ++row) {
         const T* start = channel + cell.offset[0][row >> 2] + cell.offset[1][row & 3];
         R along = 0;
         ME_UNROLL for (int k = 0; k < 4; ++k) {

@@ -37,8 +37,7 @@ struct Words {
     uint64_t fill, lost;
 };
 
-// out[p] = x[p + field[p]]. `out` is dense, with channels first or last. A coarse field holds Real<T>,
-// or for nearest float32 or float64.
+// out[p] = x[p + field[p]]. `out` is dense, with channels first or last. A coarse field holds Real<T>.
 struct Warp {
     Tensor x, field, out;
     Mode mode;
@@ -76,6 +75,8 @@ struct Resample {
     bool aligned;  // CPU only: the matrix is diagonal
     float fill;
     Words words;
+
+    ME_INLINE int sample_count() const { return samples[0] * samples[1] * samples[2]; }
 };
 
 // CPU kernels use `threads`; CUDA kernels use `stream`, on `device`.
@@ -94,6 +95,19 @@ struct Kernels {
 template <class Body>
 void with_resampled(Dtype dtype, Body body) {
     dtype == Dtype::int32 ? body(int32_t{}) : with_interpolated(dtype, body);
+}
+
+// For nearest: a word as wide as an element, and the type that coordinates are computed in.
+template <class Body>
+void with_moved(Dtype dtype, Body body) {
+    if (dtype == Dtype::float64) return body(uint64_t{}, double{});
+    with_word(dtype, [&](auto word) { body(word, float{}); });
+}
+
+inline int64_t dense_bytes(const Tensor& dense) {
+    int64_t bytes = dense.batch * dense.channels * dense.voxels();
+    with_word(dense.dtype, [&](auto word) { bytes *= sizeof word; });
+    return bytes;
 }
 
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__)

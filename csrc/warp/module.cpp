@@ -162,7 +162,7 @@ void resample(const View& x, const View& out, const std::array<std::array<double
         job.pitch[a] = pitch[a];
     }
     if (!job.aligned) job.out = dense_of(out);
-    const Place place = place_of(where, elements_of(job.out) * samples[0] * samples[1] * samples[2]);
+    const Place place = place_of(where, elements_of(job.out) * job.sample_count());
     kernels_for(place).resample(job, place);
 }
 

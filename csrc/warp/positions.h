@@ -74,11 +74,12 @@ ME_INLINE double sample_step(const Resample& job, int axis, int k) {
     return (k - 0.5 * (job.samples[axis] - 1)) * job.pitch[axis];
 }
 
-// From a voxel's centre to its sample (i, j, k), along `axis` of the input.
-ME_INLINE float sample_shift(const Resample& job, int axis, int i, int j, int k) {
+// From a voxel's centre to its sample k of all, along `axis` of the input.
+ME_INLINE float sample_shift(const Resample& job, int axis, int k) {
     const double* row = job.matrix[axis];
-    return float(row[0] * sample_step(job, 0, i) + row[1] * sample_step(job, 1, j) +
-                 row[2] * sample_step(job, 2, k));
+    const int line = k / job.samples[2];
+    return float(row[0] * sample_step(job, 0, line / job.samples[1]) +
+                 row[1] * sample_step(job, 1, line % job.samples[1]) + row[2] * sample_step(job, 2, k % job.samples[2]));
 }
 
 }  // namespace medengine

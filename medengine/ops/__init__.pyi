@@ -1,11 +1,13 @@
 from ._backends import backends as backends
 from ._backends import require_cuda as require_cuda
-from ._resample import resample as resample
-from ._warp import warp as warp
 from ._centreline import Centreline as Centreline
 from ._centreline import centreline as centreline
+from ._components import Component as Component
+from ._components import components as components
+from ._fields import compose as compose
+from ._fields import invert as invert
+from ._resample import resample as resample
 from ._surface import Surface as Surface
 from ._sweep import Profile as Profile
 from ._sweep import sweep as sweep
-from ._components import Component as Component
-from ._components import components as components
+from ._warp import warp as warp

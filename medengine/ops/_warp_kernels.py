@@ -55,11 +55,11 @@ def real_type(tensor: Tensor) -> torch.dtype:
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
-def readable_field(x: Tensor, displacement: Tensor, size: Sequence[int], mode: str) -> Tensor:
+def readable_field(x: Tensor, displacement: Tensor, size: Sequence[int]) -> Tensor:
     """A dense field is read as it is; a coarse one in the type that coordinates are computed in."""
     if displacement.shape[2:] == tuple(size):
         return displacement
-    return displacement.to(real_type(displacement if mode == "nearest" else x))
+    return displacement.to(real_type(x))
 
 
 def forward(
@@ -73,7 +73,7 @@ def forward(
 ) -> Tensor:
     out = empty(x, size, x.dtype)
     if out.numel():
-        field = readable_field(x, displacement, size, mode)
+        field = readable_field(x, displacement, size)
         native.forward(view(x), view(field), view(out), (MODES[mode], border, fill, align_corners), where(x))
     return out
 
@@ -100,7 +100,7 @@ def backward(
     to_x = empty(x, x.shape[2:], real if scale is None else torch.int64) if needs_x else None
     to_field = x.new_empty((len(x), 3, *size), dtype=real) if needs_field and mode == "linear" else None
     if to_x is not None or to_field is not None:
-        field = readable_field(x, displacement, size, mode)
+        field = readable_field(x, displacement, size)
         native.backward(
             view(x),
             view(field),

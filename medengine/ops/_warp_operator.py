@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.autograd.function import once_differentiable
 
 from medengine.ops import _warp_kernels as kernels
 from medengine.ops._warp_checks import check_tensors
@@ -45,15 +44,19 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -
     ctx.sampling = inputs[3:]
 
 
-@once_differentiable
 def _differentiate(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
     if ctx.sampling[0] == "cubic":
         raise NotImplementedError("warp has no gradient for mode='cubic'; use mode='linear'")
     x, displacement = ctx.saved_tensors
     needs = ctx.needs_input_grad[:2]
-    backward = kernels.backward if _is_plain(x, incoming) else torch.ops.medengine.warp_backward
+    direct = _is_plain(x, incoming) and not torch.is_grad_enabled()
+    backward = kernels.backward if direct else torch.ops.medengine.warp_backward
     gradients = iter(backward(incoming, x, displacement, *ctx.sampling, *needs))
     return *(next(gradients) if needed else None for needed in needs), None, None, None, None, None
+
+
+def _refuse_second_derivative(ctx: Any, *incoming: Any) -> None:
+    raise NotImplementedError("warp has no second derivative")
 
 
 class _Warp(torch.autograd.Function):
@@ -89,8 +92,8 @@ def _fake_backward(incoming: Tensor, x: Tensor, displacement: Tensor, *settings:
 _library = torch.library.Library("medengine", "FRAGMENT")
 _library.define(f"warp(Tensor x, Tensor displacement, SymInt[] size, {SAMPLING}) -> Tensor")
 _library.define(
-    f"warp_backward(Tensor incoming, Tensor x, Tensor displacement, {SAMPLING}, bool needs_x, bool needs_field)"
-    " -> Tensor[]"
+    f"warp_backward(Tensor incoming, Tensor x, Tensor displacement, {SAMPLING},"
+    " bool needs_x, bool needs_field) -> Tensor[]"
 )
 for _key in ("CPU", "CUDA"):
     _library.impl("warp", _forward, _key)
@@ -98,3 +101,4 @@ for _key in ("CPU", "CUDA"):
 torch.library.register_fake("medengine::warp", _fake_forward, lib=_library)
 torch.library.register_fake("medengine::warp_backward", _fake_backward, lib=_library)
 torch.library.register_autograd("medengine::warp", _differentiate, setup_context=_remember, lib=_library)
+torch.library.register_autograd("medengine::warp_backward", _refuse_second_derivative, lib=_library)
