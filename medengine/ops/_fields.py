@@ -20,7 +20,7 @@ def compose(first: Tensor, second: Tensor) -> Tensor:
 
 @torch.no_grad()
 def invert(displacement: Tensor, *, tolerance: float = 0.01, iterations: int = 200) -> Tensor:
-    """The field that undoes `displacement`: `compose(displacement, inverse)` is within `tolerance` voxels of 0.
+    """The field for which `compose(displacement, inverse)` is within `tolerance` voxels of zero.
 
     The result is float32 or float64 and has no gradient. Raises ValueError if some voxel is not solved after
     `iterations`, as happens where the field folds or turns by a right angle or more.

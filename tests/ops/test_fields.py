@@ -20,8 +20,9 @@ def linear_field(matrix, device):
 
 
 def smooth_field(seed, device):
-    knots = randn(2, 3, 3, 3, 3, seed=seed, device=device).clamp(-1.2, 1.2)
-    return functional.interpolate(knots, SIZE, mode="trilinear", align_corners=True)
+    """Waves of one voxel and a quarter radian per voxel: interpolating them is off by less than 0.01."""
+    directions = functional.normalize(randn(2, 3, 3, seed=seed, dtype=torch.float64), dim=2)
+    return (torch.einsum("nab,bzyx->nazyx", directions, indices(SIZE)) / 4).sin().float().to(device)
 
 
 def test_compose_warps_like_one_field_after_the_other(device):
@@ -51,7 +52,7 @@ def test_an_inverse_undoes_a_smooth_field_from_either_side(device, seed):
     field = smooth_field(seed, device)
     inverse = invert(field, tolerance=1e-3)
     assert compose(field, inverse).norm(dim=1).max() <= 1e-3
-    assert compose(inverse, field)[MIDDLE].abs().mean() < 0.02  # the inverse is interpolated across its kinks
+    assert compose(inverse, field)[MIDDLE].abs().max() < 0.05
 
 
 @pytest.mark.parametrize(
