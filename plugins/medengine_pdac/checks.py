@@ -1,0 +1,64 @@
+"""Reasons to look at a result before using its numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from medengine import Flag, Grid, Labels, ops
+from medengine_pdac.phases import UNSEEN_HU, Phases
+from medengine_pdac.verdict import Verdict
+
+USUAL_GLAND_ML = (20, 250)
+LEAST_MAIN_SHARE = 0.8
+# Late and slow alignment see both phases in one window, so they cannot follow a much larger shift.
+MOST_MOTION_MM = 25
+MOST_UNSEEN_SHARE = 0.01
+
+
+def cut_off(piece: ops.Component, grid: Grid, phases: Phases, needs: Sequence[str]) -> bool:
+    """Whether a piece reaches the edge of what the phases that the method `needs` show."""
+    if any(part.start == 0 or part.stop == size for part, size in zip(piece.box, grid.shape, strict=True)):
+        return True
+    around = np.argwhere(ndimage.binary_dilation(np.pad(piece.mask.array, 1))) - 1
+    if not phases.images["venous"].grid.contains(piece.mask.grid.to_world(around)).all():
+        return True
+    if set(needs) <= {"venous"} or "aligned" not in phases.images:
+        return False
+    hu = ops.resample(phases.images["aligned"], piece.mask.grid).array[piece.mask.array]
+    return bool(np.mean(hu < UNSEEN_HU / 2) > MOST_UNSEEN_SHARE)
+
+
+def gland_flags(pieces: Sequence[ops.Component], cut: bool) -> Iterator[Flag]:
+    volume_ml = sum(piece.volume_ml for piece in pieces)
+    if cut:
+        yield Flag("pancreas_cut", "the pancreas reaches the edge of a phase, so part of it was not examined")
+    elif not USUAL_GLAND_ML[0] <= volume_ml <= USUAL_GLAND_ML[1]:
+        yield Flag("unusual_volume", f"{volume_ml:.0f} ml was drawn, which is unusual for a pancreas")
+    if (share := pieces[0].volume_ml / volume_ml) < LEAST_MAIN_SHARE:
+        yield Flag("pancreas_in_pieces", f"the largest piece is only {share:.0%} of the drawn pancreas")
+
+
+def motion_mm(gland: ops.Component, phases: Phases) -> float | None:
+    """How far the pancreas lies from its place in the other phase, on average."""
+    if phases.transform is None:
+        return None
+    points = gland.mask.grid.to_world(np.argwhere(gland.mask.array)[:: gland.voxels // 2000 + 1])
+    return float(np.linalg.norm(phases.transform.to_moving(points) - points, axis=1).mean())
+
+
+def motion_flags(moved_mm: float | None) -> Iterator[Flag]:
+    if moved_mm is not None and moved_mm > MOST_MOTION_MM:
+        yield Flag("large_motion", f"the pancreas lies {moved_mm:.0f} mm apart in the two phases")
+
+
+def tumour_flags(labels: Labels, verdict: Verdict, members: Mapping[str, Verdict]) -> Iterator[Flag]:
+    if dissenting := [name for name, own in members.items() if own.positive != verdict.positive]:
+        says = "no tumour" if verdict.positive else "a tumour"
+        yield Flag("members_disagree", f"unlike the vote, {' and '.join(dissenting)} alignment found {says}")
+    for number, tumour in enumerate(verdict.tumours, start=1):
+        near = tuple(slice(max(part.start - 2, 0), part.stop + 2) for part in tumour.box)
+        if not labels[near].select("pancreas").array.any():
+            yield Flag("tumour_outside", f"tumour {number} does not lie by the drawn pancreas")
