@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from medengine.learning.cache import Prepared
+    from medengine.stages import Method
 
 WARM_UP = 0.03
 
@@ -27,6 +28,8 @@ class Training:
     seed: int
     trained: Mapping[str, nn.Module]
     """The networks of the earlier tasks, in evaluation mode."""
+    methods: Mapping[str, Method] = field(default_factory=dict)
+    """Those in the recipe's slots, for work that needs an earlier network and so cannot be in `prepare`."""
 
 
 class Task(ABC):

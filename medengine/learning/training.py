@@ -100,7 +100,9 @@ def _fit(
         budget = max(seconds * task.share / sum(later.share for later in tasks[index:]), 1e-3)
         checkpoint = work / f"{run}-{task.name}.safetensors"
         plan = Plan(checkpoint, options.checkpoint_seconds, budget, options.validations, mixed)
-        training = Training(split.cases, split.validation, team.device, options.seed, dict(outcome.networks))
+        training = Training(
+            split.cases, split.validation, team.device, options.seed, dict(outcome.networks), call.job.methods
+        )
         loop = Loop(task, training, plan, team, recipe.start)
         outcome.networks[task.name] = _run(loop, task.name if fold is None else f"fold {fold}, {task.name}")
         outcome.architecture[task.name], outcome.histories[task.name] = dict(task.architecture), loop.history
