@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from medengine import io
 from medengine.errors import InputError
 from medengine.io.files import existing, listed, read_text, reading
+from medengine.io.labels import _plain
 from medengine.io.volume import volume_suffix
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def read_dataset(folder: Path, recipe: Recipe) -> list[Example]:
     description = folder / "dataset.json"
     with reading(description, "a Decathlon or nnU-Net description"):
         stated = json.loads(read_text(description))
-        codes = _codes(stated["labels"], declared.structures, description)
+        codes = structure_codes(stated["labels"], declared.structures, description)
         channels = stated.get("channel_names") or stated["modality"]
         named = {str(name).casefold(): int(number) for number, name in channels.items()}
     order = dict(zip(recipe.inputs, range(len(channels)), strict=False))
@@ -112,10 +113,10 @@ def _volumes(folder: Path) -> dict[str, Path]:
     return {file.name[: -len(volume_suffix(file) or "")]: file.absolute() for file in files}
 
 
-def _codes(labels: Mapping[str, object], structures: Structures, description: Path) -> dict[int, str]:
-    """The Decathlon maps values to names; nnU-Net maps names to a value or to a region's values."""
-    from medengine.io.labels import _plain
-
+def structure_codes(
+    labels: Mapping[str, object], structures: Structures, description: Path
+) -> dict[int, str]:
+    """Which value is which structure. `labels` maps values to names, or names to one value or several."""
     pairs = [(str(value), key) if key.isdecimal() else (key, value) for key, value in labels.items()]
     known = {_plain(alias): name for name, aliases in structures.names.items() for alias in (name, *aliases)}
     values = [
@@ -123,7 +124,7 @@ def _codes(labels: Mapping[str, object], structures: Structures, description: Pa
         for name, region in pairs
         for value in (region if isinstance(region, list) else [region])
     ]
-    codes = {value: known[name] for name, value in values if name in known and value}
+    codes = {value: known[name] for name, value in values if name in known}
     if structures.main not in codes.values():
         names = listed([name for name, _ in pairs])
         raise InputError(f"{description}: none of its labels ({names}) is named {structures.main}")

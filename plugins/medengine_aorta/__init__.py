@@ -15,9 +15,10 @@ def medengine_pipeline() -> list[type[Pipeline]]:
 
 @hookimpl
 def medengine_segmentation() -> list[type[Segmenter]]:
+    from medengine_aorta.bundle import MonaiBundle
     from medengine_aorta.segmenter import Network
 
-    return [Network]
+    return [Network, MonaiBundle]
 
 
 @hookimpl

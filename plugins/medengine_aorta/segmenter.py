@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 
 import medengine
 from medengine import Image, InputError, Labels, Runtime, Segmentation, Segmenter, learning
-from medengine_aorta.chest import chest_bounds
+from medengine_aorta.anatomy import LABELS
 from medengine_aorta.training.preprocessing import AIR_HU, Preprocessing, resample_ct
 
 if TYPE_CHECKING:
@@ -20,9 +20,8 @@ if TYPE_CHECKING:
 
 BUNDLED = Path(__file__).with_name("model")
 NETWORK = "segmenter"
-LABELS = ("aorta", "brachiocephalic", "left_carotid", "left_subclavian")
-# A chest fits whole. The limit bounds the memory on a scan whose lungs were taken to be far longer.
-WINDOW_VOXELS = (256, 160, 160)
+# At 2 mm a chest fits whole. The limit bounds the memory of a model with finer voxels.
+WINDOW_VOXELS = 160
 
 
 class Network(Segmenter):
@@ -30,7 +29,7 @@ class Network(Segmenter):
 
     name = "network"
     needs_images = ("ct", "lungs")
-    labels = LABELS
+    labels = tuple(LABELS)
 
     class Settings(medengine.Settings):
         model: Path | None = Field(None, description="a model folder [the bundled model]")
@@ -39,8 +38,13 @@ class Network(Segmenter):
         super().__init__(settings, runtime)
         self.model = learning.Model(settings.model or BUNDLED, "aorta")
         self.preprocessing = preprocessing_of(self.model)
-        if "aorta" not in self.model.card.labels:
-            raise InputError(f"{self.model.folder}: the card's labels do not name the aorta")
+        labels, classes = self.model.card.labels, self.model.card.architecture.get(NETWORK, {}).get("classes")
+        if (
+            "aorta" not in labels
+            or classes != len(labels) + 1
+            or set(labels.values()) != set(range(1, classes))
+        ):
+            raise InputError(f"{self.model.folder}: the card's labels must name the aorta and each output")
 
     def provenance(self) -> dict[str, Any]:
         edge = self.model.card.notes.get("edge", "The edge follows the labels that the model was trained on.")
@@ -53,22 +57,29 @@ class Network(Segmenter):
         return learning.for_inference(self.model.load(NETWORK, build), self.runtime.torch_device())
 
     def segment(self, images: Mapping[str, Image]) -> Segmentation:
-        """A branch that the model does not draw is named, and empty."""
         import torch
+
+        from medengine_aorta.chest import chest_bounds
 
         ct, lungs = images["ct"], images["lungs"]
         assert isinstance(lungs, Labels)
         grid = self.preprocessing.grid(chest_bounds(ct, lungs))
         hu = torch.from_numpy(resample_ct(ct, grid, self.runtime).array).to(self.runtime.torch_device())
-        classes = classify(self.network, self.preprocessing, hu)
+        classes = classify(self.network, self.preprocessing, hu).cpu().numpy()
         channels = self.model.card.labels
-        drawn = [classes[channels[name]] if name in channels else torch.zeros_like(hu) for name in LABELS]
-        stack = torch.stack([classes[0], *drawn]).contiguous()
-        best = stack.max(dim=0).indices.cpu().numpy().astype(np.uint8)
-        return Segmentation(
-            Labels(best, grid, {name: value for value, name in enumerate(LABELS, start=1)}),
-            {name: Image(part, grid) for name, part in zip(LABELS, stack[1:].cpu().numpy(), strict=True)},
-        )
+        return as_segmentation({name: Image(classes[channel], grid) for name, channel in channels.items()})
+
+
+def as_segmentation(probabilities: Mapping[str, Image]) -> Segmentation:
+    """Each voxel gets its likeliest class. A branch that has no probabilities is named, and empty."""
+    aorta = probabilities["aorta"]
+    labels = np.zeros(aorta.grid.shape, np.uint8)
+    drawn = {LABELS[name]: image.array for name, image in probabilities.items() if name in LABELS}
+    highest = 1 - sum(drawn.values())
+    for value, share in drawn.items():
+        labels[share > highest] = value
+        highest = np.maximum(highest, share)
+    return Segmentation(Labels(labels, aorta.grid, LABELS), probabilities)
 
 
 def preprocessing_of(model: learning.Model) -> Preprocessing:
@@ -85,4 +96,5 @@ def classify(network: Any, preprocessing: Preprocessing, hu: Tensor) -> Tensor:
     def on_window(x: Tensor) -> Tensor:
         return network(learning.channels_last(preprocessing.channels(x))).contiguous().softmax(dim=1)
 
-    return learning.predict(on_window, hu[None], window=WINDOW_VOXELS, multiple=network.multiple, fill=AIR_HU)
+    window = preprocessing.slices, WINDOW_VOXELS, WINDOW_VOXELS
+    return learning.predict(on_window, hu[None], window=window, multiple=network.multiple, fill=AIR_HU)

@@ -63,7 +63,9 @@ class Bulge:
         gain = (foot[..., 4] * (1 + self.lean * facing) * lobe).maximum(-0.6 * foot[..., 3])
         wall = foot[..., 3] + gain
         knee = (wall + self.knee_mm).maximum(gain + 0.3 * foot[..., 3])
-        fading = torch.exp(-((distance - knee).clamp(min=0) / self.reach_mm).square().clamp(max=30))
+        fading = torch.exp(
+            -((distance - knee.maximum(wall)).clamp(min=0) / self.reach_mm).square().clamp(max=30)
+        )
         shift = gain * distance.minimum(knee) / wall.minimum(knee) * fading
         return points_mm - outward * (shift / distance)[..., None]
 

@@ -9,9 +9,13 @@ from medengine.learning import UNet
 from medengine_aorta.training.deepaaa import DeepAAA
 from medengine_aorta.training.deepvox import Generator
 
+BACKGROUND_LOGIT = 4.0
 KINDS: dict[str, type[nn.Module]] = {"unet": UNet, "deepaaa": DeepAAA, "deepvox": Generator}
 
 
 def build(architecture: Mapping[str, Any]) -> nn.Module:
     arguments = dict(architecture)
-    return KINDS[arguments.pop("kind")](**arguments)
+    network: Any = KINDS[arguments.pop("kind")](**arguments)
+    # Nearly every voxel is background. Starting there spares the first few hundred steps.
+    network.head.bias.data[0] = BACKGROUND_LOGIT
+    return network

@@ -26,6 +26,9 @@ class Preprocessing(Settings):
     width_voxels: int | None = Field(None, ge=16, le=1024)
     """A fixed size of the axial crop; otherwise it is the chest's box."""
 
+    slices: int = Field(256, ge=16, le=256)
+    """The most that the network sees at once. One that was trained on slabs is run on slabs."""
+
     def grid(self, bounds_mm: Array) -> Grid:
         bounds = np.array(bounds_mm, float)
         if self.width_voxels:

@@ -16,13 +16,18 @@ from medengine_aorta.segmenter import BUNDLED, NETWORK, preprocessing_of
 from medengine_aorta.training.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
-    from medengine.learning import Example, Model, Prepared, Task
+    from medengine.learning import Example, Model, Prepared, Summary, Task, Trial
 
 PAPER = Preprocessing(spacing_mm=(3, 2, 2), full_range=False, width_voxels=128)
 # The default network's samples are cut from a finer grid than its own, so that turning them blurs little.
 FINER = 0.75
 # The first width and the number of levels.
 SIZES = {"unet": (8, 5), "deepaaa": (32, 4), "deepvox": (64, 4)}
+SMALL: Mapping[str, Mapping[str, float]] = {
+    "unet": {"patch_voxels": 64, "batch": 2},
+    "deepaaa": {"patch_voxels": 16, "width": 8, "learning_rate": 4e-3},
+    "deepvox": {"patch_voxels": 32, "width": 8, "learning_rate": 2e-3},
+}
 UNET_STEPS = 12_500
 PAPER_EPOCHS = 100
 LARGEST_AORTA_ML = 2500
@@ -70,7 +75,8 @@ class AortaRecipe(learning.Recipe):
         if settings.size == "small":
             unset = {key: value for key, value in SMALL[self.method].items() if not getattr(settings, key)}
             self.settings = settings.model_copy(update=unset)
-        own = Preprocessing() if self.method == "unet" else PAPER
+        paper = PAPER.model_copy(update={"slices": self.settings.patch_voxels or PAPER.slices})
+        own = Preprocessing() if self.method == "unet" else paper
         self.preprocessing = preprocessing_of(start) if start else own
         scale = FINER if self.method == "unet" else 1
         self.stored_spacing_mm = tuple(step * scale for step in self.preprocessing.spacing_mm)
@@ -112,15 +118,28 @@ class AortaRecipe(learning.Recipe):
     def card(self, cases: Sequence[Prepared]) -> Mapping[str, Any]:
         return {"preprocessing": self.preprocessing.model_dump(mode="json"), "labels": self._drawn(cases)}
 
+    def needs_labels(self) -> bool:
+        return False
+
+    def check(self, examples: Sequence[Example]) -> None:
+        from medengine_aorta.training.scoring import manual_values
+
+        for example in examples:
+            if not manual_values(example) and not example.raters("labels"):
+                raise InputError(f"case {example.case}: has neither labels nor a manual_max_diameter_mm")
+
+    def score(self, trial: Trial) -> Mapping[str, Any]:
+        from medengine_aorta.training.scoring import score
+
+        return score(trial)
+
+    def summarise(self, rows: Sequence[Mapping[str, Any]]) -> Summary:
+        from medengine_aorta.training.scoring import summarise
+
+        return summarise(rows)
+
     def _drawn(self, cases: Sequence[Prepared]) -> Mapping[str, int]:
         if self.start:
             return self.start.card.labels
         has_branches = self.method == "unet" and any(case["drawn"][1:].any() for case in cases)
         return LABELS if has_branches else {"aorta": 1}
-
-
-SMALL: Mapping[str, Mapping[str, float]] = {
-    "unet": {"patch_voxels": 64, "batch": 2},
-    "deepaaa": {"patch_voxels": 16, "width": 8, "learning_rate": 4e-3},
-    "deepvox": {"patch_voxels": 32, "width": 8, "learning_rate": 2e-3},
-}

@@ -84,5 +84,5 @@ def _axis(aorta: Image, distance: Array, runtime: Runtime) -> Array:
     index = aorta.grid.to_index(points if points[0, 2] > points[-1, 2] else points[::-1])
     depth = -ndimage.map_coordinates(distance, index.T, order=1, mode="nearest")
     # The depth falls to nothing at the two ends, and lies under the mean radius elsewhere.
-    radius = ndimage.gaussian_filter1d(ndimage.maximum_filter1d(depth, 7), 1.5).clip(3) + 0.5
+    radius = ndimage.gaussian_filter1d(ndimage.maximum_filter1d(depth, 7), 1.5).clip(3) + 1.4
     return np.column_stack([index * aorta.grid.spacing_mm, radius])
