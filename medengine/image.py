@@ -34,6 +34,8 @@ class Source:
     patient_id: str | None = field(default=None, repr=False)
     dicom_headers: tuple[Any, ...] = field(default=(), repr=False)
     """The pydicom headers of the files that were used, in slice order, without pixel data."""
+    dicom_frames: tuple[tuple[int, int], ...] = field(default=(), repr=False)
+    """For each slice that was used, its place in `dicom_headers` and its frame in that file, from 0."""
 
 
 @dataclass(frozen=True, eq=False)

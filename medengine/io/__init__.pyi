@@ -21,3 +21,10 @@ from .markups import ControlPoint as ControlPoint
 from .markups import Markup as Markup
 from .markups import read_control_points as read_control_points
 from .markups import write_markups as write_markups
+from .mesh import write_mesh as write_mesh
+from .dicom_export import check_dicom_export as check_dicom_export
+from .dicom_export import write_dicom as write_dicom
+from .dicom_export_seg import dicom_segmentation as dicom_segmentation
+from .dicom_export_sr import MeasurementGroup as MeasurementGroup
+from .dicom_export_sr import Quantity as Quantity
+from .dicom_export_sr import dicom_report as dicom_report

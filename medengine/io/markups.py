@@ -31,6 +31,8 @@ class Markup:
     kind: Literal["Fiducial", "Line", "Curve", "ClosedCurve"]
     name: str
     points: Sequence[ControlPoint]
+    locked: bool = False
+    """Whether Slicer keeps the mouse from moving it."""
 
 
 def write_markups(markups: Iterable[Markup], path: Path) -> None:
@@ -40,12 +42,14 @@ def write_markups(markups: Iterable[Markup], path: Path) -> None:
             "name": markup.name,
             "coordinateSystem": "LPS",
             "coordinateUnits": "mm",
+            "locked": markup.locked,
+            "display": {"pointLabelsVisibility": markup.kind == "Fiducial"},
             "controlPoints": [
                 {
                     "id": str(number),
                     "label": point.label,
                     "description": point.description,
-                    "position": np.round(point.point_mm, 3).tolist(),
+                    "position": np.asarray(point.point_mm, float).round(3).tolist(),
                     "positionStatus": "defined",
                 }
                 for number, point in enumerate(markup.points, start=1)

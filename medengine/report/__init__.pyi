@@ -9,8 +9,8 @@ from .pictures import outline as outline
 from .pictures import overview as overview
 from .pictures import picture as picture
 from .pictures import plane as plane
-from .text import cell as cell
 from .plots import Axes as Axes
 from .plots import svg_path as svg_path
+from .text import cell as cell
 from .views import View as View
 from .views import upright_axes as upright_axes

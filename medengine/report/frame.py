@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from medengine.result import Table
 
 MOST_LISTED = 5
+LONGEST_REMARK = 16
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,16 @@ def render(package: str, template: str, /, **values: Any) -> Markup:
 
 
 def table(columns: Table) -> Markup:
-    numeric = [
-        all(not isinstance(value, str | list | tuple | dict) or not value for value in column)
-        for column in columns.values()
-    ]
+    numeric = [_is_numeric(column) for column in columns.values()]
     rows = zip(*columns.values(), strict=True)
     return render("medengine.report", "table.html", names=columns, numeric=numeric, rows=rows)
+
+
+def _is_numeric(column: Iterable[Any]) -> bool:
+    """Numbers line up at the right, and so do the gaps and short remarks among them."""
+    known = [value for value in column if value is not None]
+    short = all(len(cell(value)) <= LONGEST_REMARK for value in known)
+    return short and (not known or any(isinstance(value, Real) for value in known))
 
 
 def page(title: str, sections: Iterable[Section], header: Markup | str = "") -> str:

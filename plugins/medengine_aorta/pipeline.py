@@ -86,8 +86,12 @@ class Aorta(Pipeline):
         return {"input": chest.ct, "truth": chest.phantom}
 
     def run(self, case: Case) -> Result:
+        from medengine_aorta.exports import writers
         from medengine_aorta.survey import survey
 
+        if "dicom" in case.settings.export:
+            io.check_dicom_export(case.inputs.get("input"))
         found = survey(case)
+        found.result.files |= writers(found)
         found.result.report = lambda: _sections(found)
         return found.result

@@ -149,6 +149,7 @@ def _source(stack: Stack, name: str, digest: str) -> Source:
     dataset, b_value = stack.first.header.dataset, stack.first.b_value
     repairs = [f"left out {stack.copies} slice(s) sent twice"] if stack.copies else []
     repairs += [f"split the series into {stack.phases} phases"] if stack.phases > 1 else []
+    places = {header: place for place, header in enumerate(dict.fromkeys(f.header for f in stack.frames))}
     return Source(
         digest,
         tuple(repairs),
@@ -164,9 +165,8 @@ def _source(stack: Stack, name: str, digest: str) -> Source:
         name=name,
         date=study_date(dataset),
         patient_id=text(dataset, "PatientID") or None,
-        dicom_headers=tuple(
-            header.dataset for header in dict.fromkeys(frame.header for frame in stack.frames)
-        ),
+        dicom_headers=tuple(header.dataset for header in places),
+        dicom_frames=tuple((places[frame.header], frame.index) for frame in stack.frames),
     )
 
 

@@ -52,7 +52,8 @@ def tables(result: Result) -> list[tuple[str, Markup]]:
 
 def _tables(result: Result) -> Iterator[tuple[str, dict[str, list[Any]]]]:
     values = result.measurements
-    yield "Segments", _columns("segment", values["segments"] | {"whole": values}, SEGMENT_COLUMNS)
+    segments = {name: _with_bound(one) for name, one in (values["segments"] | {"whole": values}).items()}
+    yield "Segments", _columns("segment", segments, SEGMENT_COLUMNS)
     if growth := values.get("growth"):
         rows = growth["positions"] | {f"widest {name}": one for name, one in growth["segments"].items()}
         years = growth["interval_years"]
@@ -64,6 +65,11 @@ def _tables(result: Result) -> Iterator[tuple[str, dict[str, list[Any]]]]:
         if method not in OWN_GROUPS and isinstance(found, dict):
             yield from _other_method(method, found, values)
     yield "Landmarks", _columns("landmark", result.landmarks, {"method": "placed by", "point_mm": "LPS, mm"})
+
+
+def _with_bound(sizes: dict[str, Any]) -> dict[str, Any]:
+    bound = sizes.get("max_diameter_at_least_mm")
+    return sizes | {"max_diameter_mm": f"at least {report.cell(bound)}"} if bound else sizes
 
 
 def _columns(kind: str, rows: Mapping[str, Any], titles: Mapping[str, str]) -> dict[str, list[Any]]:
@@ -84,7 +90,7 @@ def _indexes(result: Result) -> dict[str, list[Any]]:
 def _other_method(
     method: str, found: Mapping[str, Any], values: Mapping[str, Any]
 ) -> Iterator[tuple[str, dict[str, list[Any]]]]:
-    own = list(_leaves(found))
+    own = [(name, value) for name, value in _leaves(found) if name.count(" ") < 2]
     rows = [(f"sweep: {spoken(key)}", values[key]) for key in ("max_diameter_mm", "mean_diameter_mm")]
     rows += [(f"{method}: {spoken(key)}", value) for key, value in own[:MOST_METHOD_VALUES]]
     more = " (result.json has more)" * (len(own) > MOST_METHOD_VALUES)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from medengine import Array, Image, curves, ops, report
-from medengine_aorta.anatomy import POSITIONS, SEGMENTS
+from medengine import Array, Image, ops, report
+from medengine_aorta.anatomy import POSITIONS
 from medengine_aorta.survey import Survey
 from medengine_aorta.workup import Workup
 
@@ -96,12 +96,13 @@ class Scene:
 
     @functools.cached_property
     def widest(self) -> list[Place]:
-        """Each segment's maximum, and any other section that a finding rests on."""
+        """The widest measured section of each segment, and any other section that a finding rests on."""
         result, places = self.survey.result, {}
-        for name in SEGMENTS:
-            if point := result.measurements["segments"][name]["max_point_mm"]:
-                row = curves.nearest(self.profile.points_mm, np.array(point))
-                places[row] = Place(row, f"widest {name}", f"segments.{name}")
+        for name, span in self.workup.spans.items():
+            if self.profile.measured[span].any():
+                row = span.start + int(np.nanargmax(self.profile.max_diameter_mm[span]))
+                whole = result.measurements["segments"][name]["max_diameter_mm"] is not None
+                places[row] = Place(row, f"widest {'' if whole else 'measured '}{name}", f"segments.{name}")
         for finding in result.findings:
             if (named := self._row_in(finding.message)) is not None:
                 places.setdefault(named, Place(named, f"{spoken(finding.code)}, {finding.where}"))

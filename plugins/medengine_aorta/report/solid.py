@@ -13,7 +13,14 @@ from medengine_aorta.report.scene import Scene, fill, spoken
 
 VOXEL_MM = 2.2
 # The same colour is the same diameter in every report.
-COLOURS = {15: (49, 84, 160), 25: (66, 160, 190), 33: (150, 205, 150), 40: (245, 205, 70), 45: (235, 120, 45), 55: (175, 25, 50)}  # fmt: skip
+COLOURS = {
+    15: (49, 84, 160),
+    25: (66, 160, 190),
+    33: (150, 205, 150),
+    40: (245, 205, 70),
+    45: (235, 120, 45),
+    55: (175, 25, 50),
+}
 UNMEASURED, WITHHELD = (205, 208, 214), (90, 90, 98)
 # Surface this far outside a section's contour is a branch.
 BRANCH_MM = 4

@@ -103,6 +103,7 @@
     waiting = true;
   }
 
+  canvas.addEventListener("pointerdown", (event) => canvas.setPointerCapture(event.pointerId));
   canvas.addEventListener("pointermove", (event) => {
     if (event.buttons !== 1) return;
     turn -= event.movementX / 100;
