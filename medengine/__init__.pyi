@@ -4,6 +4,8 @@ from . import learning as learning
 from . import ops as ops
 from . import report as report
 from .case import Case as Case
+from .cohort.running import Cohort as Cohort
+from .cohort.running import run_cohort as run_cohort
 from .engine import Engine as Engine
 from .engine import register as register
 from .engine import run as run

@@ -27,7 +27,7 @@ class JobSettings(Settings):
     report: Literal["all", "flagged", "none"] = Field(
         "all", description="all, flagged (only with findings or flags) or none"
     )
-    series: str | None = Field(None, description="which DICOM series to read, where there are several")
+    series: str | None = Field(None, description="the DICOM series to read: 3, or KEY:3,KEY:2 by input")
     label: str | None = Field(None, description="which label of a mask to measure, by value or name")
     hu_offset: float = Field(0, description="added to a CT that is not stored in Hounsfield units")
 
@@ -115,9 +115,11 @@ class Job:
             result.report = lambda: overview(case.inputs, result)
         return result
 
+    def wants_report(self, notable: bool) -> bool:
+        return self.options.report == "all" or (self.options.report == "flagged" and notable)
+
     def write(self, result: Result, out: Path) -> None:
-        notable = bool(result.flags or result.findings)
-        report = self.options.report == "all" or (self.options.report == "flagged" and notable)
+        report = self.wants_report(bool(result.flags or result.findings))
         io.write_result(result, out, report=report, inputs=self.input_paths())
 
     def fingerprint(self) -> dict[str, Any]:
