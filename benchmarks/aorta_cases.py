@@ -1,6 +1,6 @@
 """Writes the case list that the bundled aorta model is trained on.
 
-It is the data folder's own list plus one scan that holds no aorta: the pelvis and thighs of a training patient.
+It is the data folder's own list plus a scan with no aorta: the pelvis and thighs of a training patient.
 """
 
 import argparse

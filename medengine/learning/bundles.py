@@ -76,7 +76,7 @@ class Bundle:
     def probabilities(
         self, scan: Image, device: torch.device, bounds_mm: Array | None = None
     ) -> dict[str, Image]:
-        """By structure, within a world box. It is cropped after preprocessing, which may use the whole scan."""
+        """By structure, within a world box. The crop follows the preprocessing, which sees the whole scan."""
         import torch
         from monai.data import MetaTensor
 

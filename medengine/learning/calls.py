@@ -21,13 +21,17 @@ from medengine.result import Result
 from medengine.settings import Settings, check_keys, pick, unknown
 
 # What stands for each path in a card's command, since a path may name a patient.
-PLACEHOLDERS = {"cases": "CASES", "out": "MODEL", "model": "START", "cache": "CACHE"}
+PLACEHOLDERS = {"cases": "CASES", "out": "MODEL", "model": "START", "blend_model": "PARENT", "cache": "CACHE"}
 
 
 class TrainSettings(Settings):
     cases: Path = Field(description="a case list, or a Decathlon or nnU-Net folder")
     out: Path = Field(description="the model folder")
     model: Path | None = Field(None, description="a model folder to fine-tune, or bundled")
+    blend: float = Field(0, ge=0, lt=1, description="the share of blend_model in the final weights")
+    blend_model: Path | None = Field(
+        None, description="the model that model= was fine-tuned from [model= itself]"
+    )
     preset: str | None = Field(None, description="a named set of the plugin's settings, such as small")
     minutes: float | None = Field(None, gt=0, description="a time budget for all training steps together")
     seed: int = Field(0, ge=0, description="decides the splits, the initial weights and the samples")
@@ -52,6 +56,8 @@ class TrainSettings(Settings):
     def _fold_exists(self) -> Self:
         if self.fold is not None and self.fold >= (self.folds or 0):
             raise ValueError(f"fold={self.fold} needs folds= of at least {max(self.fold + 1, 2)}")
+        if self.blend and not self.model:
+            raise ValueError("blend= mixes a fine-tuned model with its start, so it needs model=")
         return self
 
 
@@ -62,6 +68,8 @@ class Call:
     job: Job
     """Reads the recipe's inputs, and holds the methods of its slots."""
     command: str
+    ancestor: Model | None
+    """What the result is blended with."""
 
 
 def reader(recipe: type[Recipe]) -> type[Pipeline]:
@@ -101,7 +109,12 @@ def check_call(engine: Engine, plugin: str, values: Mapping[str, Any]) -> Call:
     job = engine.prepare(reader(recipe), **{key: value for key, value in given.items() if key not in own})
     folder = recipe.bundled if given.get("model") == "bundled" and recipe.bundled else options.model
     start = Model(folder, recipe.name) if folder else None
-    return Call(recipe(job.settings, start), options, job, _command(plugin, values, job))
+    ancestor = Model(options.blend_model, recipe.name) if options.blend_model else start
+    parent = start and (start.card.training.get("fine_tuned_from") or {}).get("model_sha256")
+    if start and ancestor and ancestor.sha256 not in (start.sha256, parent):
+        raise UsageError(f"blend_model={options.blend_model}: model= was not fine-tuned from it")
+    command = _command(plugin, values, job)
+    return Call(recipe(job.settings, start), options, job, command, ancestor if options.blend else None)
 
 
 def check_not_empty(given: Mapping[str, Any]) -> None:

@@ -89,9 +89,18 @@ class Loop:
                 show(history)
         return self.kept.eval()
 
+    @torch.no_grad()
+    def blend(self, model: Model, share: float) -> None:
+        """Move the trained weights back towards a model that they came from, to keep what it did well."""
+        if self.task.name in model.card.architecture:
+            _move_towards(self.kept, model.load(self.task.name, self.task.build).to(self.team.device), share)
+            self.history.scores = (
+                self._validate() if self.team.leads and self.task.training.validation else {}
+            )
+
     def step(self) -> None:
         history, device = self.history, self.team.device
-        began = time.perf_counter()
+        began, self.task.step = time.perf_counter(), history.step
         random = np.random.default_rng([*self._seed, self.team.rank, history.step + 1])
         torch.manual_seed(int(random.integers(2**63)))
         with torch.no_grad():
@@ -135,9 +144,7 @@ class Loop:
     def _update_average(self) -> None:
         # The average is short at first, so that a short run does not keep its initial weights.
         decay = min(self.task.average, self.history.step / (self.history.step + 9))
-        pairs = zip(self.kept.state_dict().values(), self.network.state_dict().values(), strict=True)
-        for kept, current in pairs:
-            kept.lerp_(current, 1 - decay) if kept.is_floating_point() else kept.copy_(current)
+        _move_towards(self.kept, self.network, 1 - decay)
 
     def _record(self, before: float) -> None:
         history = self.history
@@ -162,3 +169,9 @@ class Loop:
         for module, mode in modes:
             module.training = mode
         return {name: float(score) for name, score in scores.items() if score is not None and score == score}
+
+
+def _move_towards(network: nn.Module, other: nn.Module, share: float) -> None:
+    for ours, theirs in zip(network.state_dict().values(), other.state_dict().values(), strict=True):
+        if ours.is_floating_point():
+            ours.lerp_(theirs, share)

@@ -98,5 +98,6 @@ def _effort(history: History) -> dict[str, float]:
     return {
         "steps": history.step,
         "minutes": round(history.seconds / 60, 2),
+        "step_seconds": round(history.step_seconds / history.step, 4),
         "sample_share": round(history.sample_seconds / history.step_seconds, 3),
     }

@@ -37,6 +37,8 @@ class Task(ABC):
 
     training: Training
     """Set before `begin`."""
+    step: int = 0
+    """The number of steps that are done. It is the same in every process."""
 
     def __init__(
         self,

@@ -39,7 +39,8 @@ def train(plugin: str, /, *, plugins: Iterable[object] = (), **values: Any) -> M
         raise InputError(f"{options.cases}: no case is in the train split")
     check_files(used, recipe)
     paths = [path for example in examples for path in example.paths.values()]
-    inputs = [options.cases, *paths, *filter(None, [options.cache, recipe.start and recipe.start.folder])]
+    others = options.cache, recipe.start.folder if recipe.start else None
+    inputs = [options.cases, *paths, *filter(None, others)]
     io.check_replaceable(options.out, inputs)
 
     from medengine.learning.team import join
@@ -105,6 +106,8 @@ def _fit(
         )
         loop = Loop(task, training, plan, team, recipe.start)
         outcome.networks[task.name] = _run(loop, task.name if fold is None else f"fold {fold}, {task.name}")
+        if call.ancestor:
+            loop.blend(call.ancestor, options.blend)
         outcome.architecture[task.name], outcome.histories[task.name] = dict(task.architecture), loop.history
         seconds -= min(loop.history.seconds, budget) if math.isfinite(budget) else 0
     return outcome

@@ -50,7 +50,7 @@ def test_a_made_aneurysm_has_its_size_in_scan_and_label_alike(scan, wanted_mm, k
     points = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1) + torch.tensor(bulge.centre_mm).float()
     patch = scan.patch(bulge.source(points), (2, 64, 64), SPACING, None)
     drawn, seen = diameter_mm(patch.target()[1, 0].numpy()), diameter_mm((patch.hu[0] > -250).numpy())
-    assert drawn == pytest.approx(wanted_mm, abs=2) and seen == pytest.approx(drawn, abs=0.7)
+    assert drawn == pytest.approx(wanted_mm, rel=0.05) and seen == pytest.approx(drawn, abs=0.7)
 
 
 @given(seeds, st.booleans())

@@ -78,6 +78,22 @@ def test_fine_tuning_takes_the_architecture_and_weights_of_the_model(cases, tmp_
         toy.train(cases=cases, out=first.folder, model=first.folder)
 
 
+def test_blending_moves_the_weights_back_towards_the_start(cases, tmp_path):
+    first = toy.train(cases=cases, out=tmp_path / "first", steps=1)
+    values = {"cases": cases, "model": first.folder, "steps": 10}
+    tuned, blended = (
+        toy.train(out=tmp_path / "tuned", **values),
+        toy.train(out=tmp_path / "b", blend=0.25, **values),
+    )
+    a, b, mixed = (
+        load_file(one.folder / "weights.safetensors")["finder/head.bias"] for one in (first, tuned, blended)
+    )
+    assert (a - b).abs().min() > 0.01
+    torch.testing.assert_close(mixed, 0.25 * a + 0.75 * b)
+    with pytest.raises(UsageError, match="was not fine-tuned from it"):
+        toy.train(out=tmp_path / "other", blend=0.5, blend_model=tuned.folder, **values)
+
+
 def test_a_cache_is_reused_until_a_file_changes(cases, tmp_path):
     values = {"cases": cases, "out": tmp_path / "model", "cache": tmp_path / "cache", "preset": "small"}
     toy.train(**values)

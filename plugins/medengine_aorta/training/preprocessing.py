@@ -23,10 +23,10 @@ class Preprocessing(Settings):
     window_hu: tuple[float, float] = (-160.0, 240.0)
     full_range: bool = True
     """Whether a second channel holds all densities, compressed."""
-    width_voxels: int | None = Field(None, ge=16, le=1024)
+    width_voxels: int | None = Field(default=None, ge=16, le=1024)
     """A fixed size of the axial crop; otherwise it is the chest's box."""
 
-    slices: int = Field(256, ge=16, le=256)
+    slices: int = Field(default=256, ge=16, le=256)
     """The most that the network sees at once. One that was trained on slabs is run on slabs."""
 
     def grid(self, bounds_mm: Array) -> Grid:

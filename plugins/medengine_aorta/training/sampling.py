@@ -18,7 +18,7 @@ from medengine_aorta.training.preprocessing import AIR_HU
 from medengine_aorta.training.volumes import FAR_MM, PER_MM, WHOLE
 
 # Shares of the samples. A plain one is only turned and bent, which keeps the edge where the labels have it.
-PLAIN = 0.15
+PLAIN = 0.2
 ANYWHERE = 0.16
 ANEURYSM, SLIGHT_BULGE, DECOY = 0.42, 0.14, 0.08
 THROMBUS_IN_ANEURYSM = 0.35
@@ -53,9 +53,9 @@ class Scan:
 
     @classmethod
     def of(cls, case: Mapping[str, Array], device: torch.device) -> Scan:
-        small = (np.array(case[name]) for name in ("spacing_mm", "inside_mm", "axis"))
+        small = {name: np.array(case[name]) for name in ("spacing_mm", "inside_mm", "axis", "drawn")}
         volume = torch.from_numpy(case["volume"]).to(device)
-        return cls(volume, *small, float(case["blood_hu"]), np.array(case["drawn"]))  # type: ignore[call-arg]
+        return cls(volume, blood_hu=float(case["blood_hu"]), **small)
 
     @property
     def size_mm(self) -> Array:
@@ -80,7 +80,7 @@ def whole(scan: Scan, spacing_mm: Array) -> Patch:
 
 
 def draw_slab(scan: Scan, shape: tuple[int, ...], spacing_mm: Array, random: np.random.Generator) -> Patch:
-    """Whole slices around the scan's middle, turned and bent a little: the samples of the paper's networks."""
+    """Whole slices around the scan's middle, turned and bent a little, for the paper's networks."""
     slack = np.maximum(scan.size_mm - np.multiply(shape, spacing_mm), 0) * (1, 0, 0) + 24
     centre = scan.size_mm / 2 + random.uniform(-0.5, 0.5, 3) * slack
     points = _bent(centre, _turn(random, 0.5, 0.1), shape, spacing_mm, 8, scan.volume.device, 0.7)

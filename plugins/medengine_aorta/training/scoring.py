@@ -1,4 +1,4 @@
-"""Scores of the aorta pipeline: overlap above the diaphragm, and diameters against labels or manual values."""
+"""The pipeline's scores: overlap above the diaphragm, and diameters against labels or manual values."""
 
 from __future__ import annotations
 
@@ -96,7 +96,9 @@ def summarise(rows: Sequence[Mapping[str, Any]]) -> Summary:
         )
         if known.any():
             plots.append(
-                learning.bland_altman(*pairs[known].T, title=f"{name.replace('_', ' ')}, against {source}")
+                learning.bland_altman(
+                    pairs[known, 0], pairs[known, 1], f"{name.replace('_', ' ')}, against {source}"
+                )
             )
     sections = [report.Section("Bland-Altman plots", Markup().join(plots))] if plots else []
     return Summary({"diameters": learning.columns(table)} if table else {}, sections)
@@ -105,8 +107,5 @@ def summarise(rows: Sequence[Mapping[str, Any]]) -> Summary:
 def _comparisons(rows: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str, Any, list[str]]]:
     for key in dict.fromkeys(key for row in rows for key in row.get("_pairs", ())):
         having = [row for row in rows if key in row.get("_pairs", ())]
-        yield (
-            *key,
-            np.array([row["_pairs"][key] for row in having], float),
-            [row["_patient"] for row in having],
-        )
+        pairs = np.array([row["_pairs"][key] for row in having], float)
+        yield key[0], key[1], pairs, [row["_patient"] for row in having]

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 SCANS_ON_DEVICE = 64
 GENERATED_SHARE = 0.07
 WIDE_SHARE = 0.35
+FINE_BLOCKS_EVERY = 4
 FOCAL_WEIGHT = 5
 
 
@@ -39,7 +40,9 @@ class Batch(NamedTuple):
 
 
 class AortaTask(learning.Task):
-    def __init__(self, recipe: AortaRecipe, architecture: Mapping[str, Any], steps: int, **options: float):
+    def __init__(
+        self, recipe: AortaRecipe, architecture: Mapping[str, Any], steps: int, **options: float
+    ) -> None:
         super().__init__(NETWORK, architecture, steps, **options)
         self.recipe, self.settings = recipe, recipe.settings
         self.spacing_mm = np.array(recipe.preprocessing.spacing_mm)
@@ -49,7 +52,7 @@ class AortaTask(learning.Task):
         return build(architecture)
 
     def any_scan(self, random: np.random.Generator) -> Scan:
-        return self.scan(self.training.cases[random.integers(len(self.training.cases))])
+        return self.scan(self.training.cases[int(random.integers(len(self.training.cases)))])
 
     def stack(self, patches: Sequence[Patch], scans: Sequence[Scan]) -> Batch:
         classes = self.architecture["classes"]
@@ -73,7 +76,10 @@ class AortaTask(learning.Task):
 
 class UNetTask(AortaTask):
     def begin(self, network: nn.Module) -> None:
-        runtime, spacing = Runtime(threads=torch.get_num_threads()), self.recipe.stored_spacing_mm
+        runtime, spacing = (
+            Runtime(device="cpu", threads=torch.get_num_threads()),
+            self.recipe.stored_spacing_mm,
+        )
         self.generated = [
             Scan.of(prepare_volume(ct, labels, spacing, runtime), self.training.device)
             for ct, labels in generated_scans(self.settings.generated_chests)
@@ -103,6 +109,10 @@ class UNetTask(AortaTask):
         )
 
     def losses(self, network: nn.Module, batch: Batch) -> Iterator[tuple[str, Tensor]]:
+        if self.recipe.start:
+            # The finest blocks take half of a step's time to train, and have the least to learn.
+            for block in (network.down[0], network.up[-1]):  # type: ignore[index]
+                block.requires_grad_(self.step % FINE_BLOCKS_EVERY == 0)
         yield "loss", soft_label_loss(network(batch.image), batch.target, batch.drawn)
 
 

@@ -22,7 +22,7 @@ AXIS_STEP_MM = 4
 def prepare_volume(
     ct: Image, labels: Labels, spacing_mm: tuple[float, ...], runtime: Runtime, *, nearest: bool = False
 ) -> Mapping[str, Array]:
-    """`axis` holds centreline points from the upper end: z, y, x in mm from the first voxel, and the radius."""
+    """`axis` is the centreline from its upper end: z, y, x in mm from the first voxel, and the radius."""
     grid = _grid(ct, labels, spacing_mm)
     volume = np.zeros((2 + len(BRANCHES), *grid.shape), np.int16)
     volume[0] = np.rint(resample_ct(ct, grid, runtime).array - AIR_HU).clip(0, 4000)
@@ -43,7 +43,7 @@ def prepare_volume(
         "spacing_mm": grid.spacing_mm,
         "inside_mm": (inside * grid.spacing_mm)[:: len(inside) // 2000 + 1],
         "axis": _axis(Image(aorta.array > 0.5, grid), distance, runtime),
-        "blood_hu": np.median(volume[0][distance < 0]) + AIR_HU if len(inside) else np.float64(40),
+        "blood_hu": np.array(np.median(volume[0][distance < 0]) + AIR_HU if len(inside) else 40.0),
         "drawn": np.array([name in labels.names for name in LABELS]),
     }
 
