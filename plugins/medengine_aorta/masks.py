@@ -2,12 +2,14 @@
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.special import logit
 
 from medengine import Grid, Image, Labels, Runtime, ops
 from medengine_aorta.workup import Workup
 
 # The mask goes a little past the hiatus, so that a run on it finds a whole section there.
 PAST_HIATUS_MM = 3
+SURE = 0.003
 
 
 def thoracic_mask(aorta: Image, workup: Workup, grid: Grid, runtime: Runtime) -> Labels:
@@ -19,9 +21,10 @@ def thoracic_mask(aorta: Image, workup: Workup, grid: Grid, runtime: Runtime) ->
         array[box] = part.array > 0.5
     else:
         box = grid.box_around(part.grid.bounds_mm)
-        array[box] = (
-            ops.resample(part, grid[box], threads=runtime.threads, device=runtime.kernel_device).array > 0.5
-        )
+        # Log-odds grow evenly with the distance from the wall, so they interpolate better than probabilities.
+        odds = Image(logit(part.array.astype(np.float32).clip(SURE, 1 - SURE)), part.grid)
+        fine = ops.resample(odds, grid[box], fill=-1, threads=runtime.threads, device=runtime.kernel_device)
+        array[box] = fine.array > 0
     return Labels(array, grid, {"aorta": 1})
 
 
