@@ -78,7 +78,7 @@ ME_INLINE void gather(const Costs& job, const Phased& target, const int node[3],
         total += __builtin_popcountll(job.source[voxel] ^ job.target[voxel]);
         ++seen;
     }
-    patch.neutral = (total + seen - 1) / seen;
+    patch.neutral = (total + seen / 2) / seen;
 }
 
 // The costs of `count` labels that follow one another along x. Up to `cost_lanes` words are read.

@@ -10,12 +10,13 @@ from medengine_registration import _kernels
 
 CHANNELS, BITS = 12, 5
 NOISE_VARIANCE = 0.003**2
+CALM_SHARE, NOISE_MARGIN = 0.25, 5
 
 
-def describe(values: Tensor, known: Tensor, reach: int = 1) -> Array:
+def describe(values: Tensor, known: Tensor, reach: int = 1, floor: float = NOISE_VARIANCE) -> Array:
     """One 64-bit word for each voxel, from neighbours `reach` voxels away. It is negative where not `known`."""
     padded = functional.pad(values[None], [reach + 1] * 6, mode="replicate")[0].cpu().numpy()
-    return _kernels.descriptors(padded, known.cpu().numpy(), reach, NOISE_VARIANCE, torch.get_num_threads())
+    return _kernels.descriptors(padded, known.cpu().numpy(), reach, floor, torch.get_num_threads())
 
 
 def features(words: Array) -> Array:
@@ -30,9 +31,23 @@ def features(words: Array) -> Array:
     return np.asarray((channels - usual.reshape(-1, *[1] * words.ndim).astype(np.float32)) * textured)
 
 
-def agreement(first: Array, second: Array) -> float:
-    """The correlation of two images' descriptors where both are known: 1 for equal, near 0 for unrelated."""
-    both = (first >= 0) & (second >= 0)
+def contrast(values: Tensor) -> Tensor:
+    """The mean squared step from each voxel to the next."""
+    padded = functional.pad(values[None], [0, 1] * 3, mode="replicate")[0]
+    steps = padded[1:, :-1, :-1] - values, padded[:-1, 1:, :-1] - values, padded[:-1, :-1, 1:] - values
+    return steps[0].square_().addcmul_(steps[1], steps[1]).addcmul_(steps[2], steps[2])
+
+
+def noise_floor(values: Tensor) -> float:
+    """A patch distance that the image's calmer parts stay below."""
+    squares = contrast(values).cpu().numpy().ravel()[:: values.numel() // 50_000 | 1]
+    varying = squares[squares > 1e-10]
+    return NOISE_VARIANCE + (NOISE_MARGIN * float(np.quantile(varying, CALM_SHARE)) if varying.size else 0)
+
+
+def agreement(images: list[Tensor], known: Tensor) -> float:
+    """The correlation of two images' descriptors, noise left out: 1 for equal images, near 0 for unrelated."""
+    both = known.cpu().numpy()
     stride = np.count_nonzero(both) // 50_000 | 1
-    a, b = features(first[both][::stride]), features(second[both][::stride])
+    a, b = (features(describe(image, known, floor=noise_floor(image))[both][::stride]) for image in images)
     return float((a * b).sum() / (np.sqrt((a * a).sum() * (b * b).sum()) + 1e-9))

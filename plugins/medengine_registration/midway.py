@@ -14,14 +14,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from medengine import Array, Grid, Transform
-from medengine_registration.fields import Field, centres, determinant, tensor, times
+from medengine_registration.fields import Field, blurred, centres, determinant, tensor, times
 from medengine_registration.pyramid import Pyramid
 
 MIN_SIDE_VOXELS = 10
 OVERLAP_MARGIN_MM = 20.0
 MIN_HALF_JACOBIAN = 0.3
-UNFOLD_ROUNDS = 40
-INVERSE_STEPS, INVERSE_MM = 30, 0.02
+UNFOLD_ROUNDS, UNFOLD_SIGMAS = 40, (0.8, 0.8, 0.8)
+INVERSE_STEPS, UNDAMPED_STEPS, INVERSE_MM = 40, 4, 0.02
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,20 @@ class View:
     def shape(self) -> tuple[int, ...]:
         return tuple((count - 1) * self.spacing + 1 for count in self.nodes.shape)
 
-    def values(self, half: Field, mode: str = "linear") -> list[Tensor]:
-        return [side.at(self.voxel_mm).values_at(at, self.shape, mode) for side, at in self._sides(half)]
+    def values(self, half: Field) -> list[Tensor]:
+        return [side.at(self.voxel_mm).values_at(at, self.shape) for side, at in self._sides(half)]
 
     def known(self, half: Field) -> list[Tensor]:
         return [side.at(self.voxel_mm).known_at(at, self.shape) > 0.6 for side, at in self._sides(half)]
 
     def at_nodes(self, values: Tensor) -> Tensor:
         return values[:: self.spacing, :: self.spacing, :: self.spacing]
+
+    def cell_means(self, values: Tensor) -> Tensor:
+        padded = functional.pad(
+            values[None], [self.spacing // 2, (self.spacing - 1) // 2] * 3, mode="replicate"
+        )
+        return functional.avg_pool3d(padded, self.spacing)[0]
 
     def _sides(self, half: Field) -> list[tuple[Pyramid, Tensor]]:
         points = half.points()
@@ -79,34 +85,29 @@ def unfolded(half: Field) -> Field:
         )
         if not tight.any():
             break
-        share = (_box(tight[None].float()) * 9).clamp(max=1)
-        half = Field(half.grid, torch.lerp(half.vectors, _box(half.vectors), share))
+        share = (blurred(tight.float(), UNFOLD_SIGMAS) * 9).clamp(max=1)
+        half = Field(half.grid, torch.lerp(half.vectors, blurred(half.vectors, UNFOLD_SIGMAS), share))
     return half
 
 
-def _box(values: Tensor) -> Tensor:
-    values = functional.pad(values, [1] * 6, mode="replicate")
-    for axis in (1, 2, 3):
-        size = values.shape[axis] - 2
-        values = values.narrow(axis, 0, size) + values.narrow(axis, 1, size) + values.narrow(axis, 2, size)
-    return values / 27
-
-
 def whole_way(half: Field, covered: Grid, step_mm: float) -> Transform:
-    """The transform from `x - half` to `x + half`, on a grid of `step_mm` that spans `covered`."""
+    """The transform from `x - half` to `x + half`, on a grid of `step_mm` that spans `covered`.
+
+    Beyond the overlap, only the overall rotation and scale go on changing.
+    """
+    overall = half.fit(torch.ones_like(half.vectors[0])).without_shear()
+    rest = Field(half.grid, half.vectors - overall.at(half.points()))
+    undo = torch.linalg.inv(torch.eye(3, device=half.vectors.device) - overall.slope)
     grid = Grid.covering(*covered.bounds_mm, step_mm)
-    targets = centres(grid, half.vectors)
-    slope = half.affine_part(torch.ones_like(half.vectors[0]))[0]
-    correction = torch.linalg.inv(torch.eye(3, device=slope.device) - slope)
-    points, active = targets + half.vectors.mean(dim=(1, 2, 3), keepdim=True), None
-    points, targets = points.view(3, 1, 1, -1), targets.view(3, 1, 1, -1)
-    active = torch.arange(points.shape[-1], device=slope.device)
+    targets = centres(grid, half.vectors).view(3, 1, 1, -1)
+    points = targets + times(undo, overall.at(targets))
+    active = torch.arange(points.shape[-1], device=points.device)
     for attempt in range(INVERSE_STEPS):
         own = points[..., active]
-        misses = targets[..., active] + half.at(own) - own
-        points[..., active] = own + times(correction, misses) * (1 if attempt < 6 else 0.6)
+        misses = targets[..., active] + overall.at(own) + rest.at(own) - own
+        points[..., active] = own + times(undo, misses) * (1 if attempt < UNDAMPED_STEPS else 0.6)
         active = active[misses.square().sum(dim=0).flatten() > INVERSE_MM**2]
         if not len(active):
             break
-    vectors = (2 * half.at(points)).view(3, *grid.shape)
+    vectors = 2 * (overall.at(points) + rest.at(points)).view(3, *grid.shape)
     return Transform(grid, vectors.flip(0).movedim(0, -1).cpu().numpy())

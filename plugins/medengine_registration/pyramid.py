@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from medengine import Array, CaseFailed, Grid, Image, Labels, ops
-from medengine_registration.fields import sample, tensor
+from medengine_registration.fields import along_axes, gaussian, sample
 
 # Scanners fill the corners outside their field of view with a value far below air's.
 AIR_HU, PADDING_HU = -1024, -1500
@@ -28,8 +28,8 @@ class Layer:
     known: Tensor
     """(1, z, y, x): 1 where the values count and 0 where they do not."""
 
-    def values_at(self, points: Tensor, size: tuple[int, ...], mode: str = "linear") -> Tensor:
-        return sample(self.values, self.grid, points, size, mode=mode)[0]
+    def values_at(self, points: Tensor, size: tuple[int, ...]) -> Tensor:
+        return sample(self.values, self.grid, points, size)[0]
 
     def known_at(self, points: Tensor, size: tuple[int, ...]) -> Tensor:
         return sample(self.known, self.grid, points, size, padding="zeros")[0]
@@ -71,16 +71,18 @@ class Pyramid:
     def at(self, voxel_mm: float) -> Layer:
         if voxel_mm not in self._layers:
             grid, matrices = _shrinkers(self.grid, self._resolution, voxel_mm)
-            values = _apply(self._values, matrices)
+            values = along_axes(self._values, matrices)
             known = torch.ones_like(values)
             if self._padding is not None:
                 known *= (
-                    _apply(self._padding, _shrinkers(self.grid, 0 * self._resolution, voxel_mm, 2)[1]) < 0.02
+                    along_axes(self._padding, _shrinkers(self.grid, 0 * self._resolution, voxel_mm, 2)[1])
+                    < 0.02
                 )
             if self._mask is not None:
                 widen = max(1, MASK_MARGIN_MM / voxel_mm)
                 known *= (
-                    _apply(self._mask, _shrinkers(self.grid, 0 * self._resolution, voxel_mm, widen)[1]) > 0.05
+                    along_axes(self._mask, _shrinkers(self.grid, 0 * self._resolution, voxel_mm, widen)[1])
+                    > 0.05
                 )
             self._layers[voxel_mm] = Layer(grid, values[None], known[None])
         return self._layers[voxel_mm]
@@ -97,19 +99,10 @@ def _shrinkers(
         count = -(-size // stride)
         move[axis, axis], move[axis, 3] = stride, (size - 1 - (count - 1) * stride) / 2
         sigma = widen * BLUR * np.sqrt(max(voxel_mm**2 - resolution_mm[axis] ** 2, 0)) / spacing
-        apart = np.arange(size) - (move[axis, 3] + stride * np.arange(count))[:, None]
-        weights = np.exp(-0.5 * (apart / max(sigma, 0.3)) ** 2)
-        weights[weights < 1e-6] = 0
-        matrices.append(weights / weights.sum(axis=1, keepdims=True) if sigma > 0.3 or stride > 1 else None)
+        places = move[axis, 3] + stride * np.arange(count)
+        matrices.append(gaussian(size, places, max(sigma, 0.3)) if sigma > 0.3 or stride > 1 else None)
         shape.append(count)
     return Grid(tuple(shape), grid.affine @ move), matrices
-
-
-def _apply(values: Tensor, matrices: list[Array | None]) -> Tensor:
-    z, y, x = (None if matrix is None else tensor(matrix, values) for matrix in matrices)
-    values = values if z is None else (z @ values.flatten(1)).view(-1, *values.shape[1:])
-    values = values if y is None else y @ values
-    return values if x is None else values @ x.T
 
 
 def _shrunk(
@@ -119,5 +112,5 @@ def _shrunk(
     slabs = []
     for slab in np.array_split(array, min(array.size // SLAB_VOXELS + 1, len(array))):
         values = torch.from_numpy(np.array(slab, np.float32, order="C")).to(device)
-        slabs.append(_apply(values if floor is None else values.clamp_(min=floor), [None, *matrices[1:]]))
-    return _apply(torch.cat(slabs), [matrices[0], None, None])
+        slabs.append(along_axes(values if floor is None else values.clamp_(min=floor), [None, *matrices[1:]]))
+    return along_axes(torch.cat(slabs), [matrices[0], None, None])

@@ -4,28 +4,28 @@ import torch
 from torch import Tensor
 
 from medengine_registration import _kernels
+from medengine_registration.descriptors import NOISE_VARIANCE
 from medengine_registration.fields import Field
 from medengine_registration.midway import View
 
-NOISE_VARIANCE = 0.003**2
-BEST_MATCH = 0.05
-STRETCH_WEIGHT = 0.05
-BEND_WEIGHT = 0.2
-SLIDING_STRAIN = 0.1
+# A window counts by |r| / (1 + BEST_MATCH - r^2): the slope of a Gaussian's mutual information, capped.
+BEST_MATCH = 0.2
+# The weights of the first and second differences between control points.
+STRETCH_WEIGHT, BEND_WEIGHT = 0.03, 0.15
+SLIDING_STRAIN = 0.15
 DAMPING = 0.003
 SOLVER_STEPS = 16
-POWER = 2
+# Where the 3 x 3 matrix's entries are among the kernel's six.
 SYMMETRIC = [0, 3, 5, 3, 1, 4, 5, 4, 2]
 
 
-def refine(view: View, half: Field, smoothness: float, steps: int, mode: str = "linear") -> Field:
+def refine(view: View, half: Field, smoothness: float, steps: int) -> Field:
     half = half.on(view.nodes)
     weight = torch.logical_and(*view.known(half)).float()
-    slope = half.affine_part(view.at_nodes(weight))[0]
     for _ in range(steps):
-        curvature, force = _image_terms(*view.values(half, mode), weight, view.spacing)
-        # The whole displacement from fixed to moving, in voxels, less its affine part.
-        whole = 2 * (half.vectors - (slope @ half.points().flatten(1)).view_as(force)) / view.voxel_mm
+        curvature, force, trust = _image_terms(*view.values(half), weight, view.spacing)
+        # From fixed to moving, in voxels.
+        whole = 2 * half.bends(trust.square().clamp(max=1)) / view.voxel_mm
         penalty = Penalty(whole, view.spacing, smoothness)
         step = _solve(curvature, penalty, force - penalty.gradient(whole))
         step /= step.square().sum(dim=0).sqrt().clamp(min=1)
@@ -43,19 +43,18 @@ def windows(a: Tensor, b: Tensor, weight: Tensor, spacing: int) -> Tensor:
     return out
 
 
-def _image_terms(a: Tensor, b: Tensor, weight: Tensor, spacing: int) -> tuple[Tensor, Tensor]:
+def _image_terms(a: Tensor, b: Tensor, weight: Tensor, spacing: int) -> tuple[Tensor, Tensor, Tensor]:
     """Each window counts by how well it matches, so that noise and what only one image shows count little."""
     found = windows(a, b, weight, spacing)
-    trust = found[10] * found[9].abs() ** POWER / (1 + BEST_MATCH - found[9].square())
+    trust = found[10] * found[9].abs() / (1 + BEST_MATCH - found[9].square())
     curvature = (found[SYMMETRIC] * trust).unflatten(0, (3, 3))
     for axis in range(3):
         curvature[axis, axis] += DAMPING
-    return curvature, found[6:9] * trust
+    return curvature, found[6:9] * trust, trust
 
 
 class Penalty:
-    """A quadratic bound, at `field`, on a cost that grows with the square of small strains and linearly with
-    large ones."""
+    """Stretching and bending. Links that `field` already strains hard give way, as at the pleura."""
 
     def __init__(self, field: Tensor, spacing: int, smoothness: float) -> None:
         self.stiffness, self.diagonal = [], torch.zeros_like(field[0])
@@ -64,17 +63,12 @@ class Penalty:
             self.stiffness.append((1 + strain).rsqrt())
             for end in (0, 1):
                 self.diagonal.narrow(axis, end, field.shape[axis + 1] - 1).add_(self.stiffness[-1])
-        self.stretch = smoothness * STRETCH_WEIGHT * 9 / spacing**2
-        self.bend = smoothness * BEND_WEIGHT * 81 / spacing**4
+        self.stretch, self.bend = smoothness * STRETCH_WEIGHT, smoothness * BEND_WEIGHT
         self.diagonal = self.stretch * self.diagonal + self.bend * self.diagonal.square() * 7 / 6
 
     def gradient(self, field: Tensor) -> Tensor:
         first = self._laplacian(field)
-        return (
-            self._laplacian(first).mul_(self.bend).add_(first, alpha=self.stretch)
-            if self.bend
-            else first * self.stretch
-        )
+        return self._laplacian(first).mul_(self.bend).add_(first, alpha=self.stretch)
 
     def _laplacian(self, field: Tensor) -> Tensor:
         out = torch.zeros_like(field)

@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from scipy.sparse import coo_array, csgraph
 from torch import Tensor
-from torch.nn import functional
 
 from medengine import Array
 from medengine_registration import _kernels
 from medengine_registration.deeds import Level
-from medengine_registration.descriptors import describe
+from medengine_registration.descriptors import contrast, describe, noise_floor
 from medengine_registration.fields import Field
 from medengine_registration.midway import View
 
@@ -21,16 +20,17 @@ DETOUR = 10.0
 
 
 def search(view: View, half: Field, level: Level, regularisation: float) -> tuple[Field, Tensor]:
-    """The improved field, and which of its control points lie in both images."""
+    """The improved field, and how much each control point tells: 0 where flat or outside the overlap."""
     half = half.on(view.nodes)
     values, known = view.values(half), view.known(half)
     words = [describe(*side, reach=level.step // 2 + 1) for side in zip(values, known, strict=True)]
     shared = view.at_nodes(known[0] & known[1])
+    telling = shared * _structure(view, values[0]) * _structure(view, values[1])
     step_mm = level.step * view.voxel_mm
-    bends = 2 * (half.vectors - half.affine_part(shared.float())[1]) / step_mm
+    bends = 2 * half.bends(telling) / step_mm
     offsets = bends.flatten(1).T.contiguous().cpu().numpy()
     weight = 2 * regularisation * level.step / level.spacing
-    edges = [_edge_weights(image, shared, level.spacing) for image in values]
+    edges = [_edge_weights(view, image, shared) for image in values]
     threads = torch.get_num_threads()
 
     def one_way(side: int) -> Field:
@@ -43,7 +43,13 @@ def search(view: View, half: Field, level: Level, regularisation: float) -> tupl
 
     with ThreadPoolExecutor(min(threads, 2)) as pool:
         forward, backward = pool.map(one_way, (0, 1))
-    return _advanced(half, _consistent(forward, backward)), shared
+    return _advanced(half, _consistent(forward, backward)), telling
+
+
+def _structure(view: View, image: Tensor) -> Tensor:
+    """From 0 at a control point in a flat region to 1 at one with edges."""
+    around = view.cell_means(contrast(image))
+    return around / (around + noise_floor(image))
 
 
 def spanning_tree(weights: list[Array]) -> tuple[Array, Array]:
@@ -60,15 +66,14 @@ def spanning_tree(weights: list[Array]) -> tuple[Array, Array]:
     return order, parents
 
 
-def _edge_weights(image: Tensor, shared: Tensor, spacing: int) -> list[Array]:
+def _edge_weights(view: View, image: Tensor, shared: Tensor) -> list[Array]:
     """How much the cells of neighbouring control points differ. The tree then seldom crosses the pleura."""
-    weights = []
+    weights, spacing = [], view.spacing
     for axis, size in enumerate(image.shape):
         apart = (image.narrow(axis, spacing, size - spacing) - image.narrow(axis, 0, size - spacing)).abs()
-        padded = functional.pad(apart[None], [spacing // 2, (spacing - 1) // 2] * 3, mode="replicate")
         count = shared.shape[axis] - 1
         leaving = ~shared.narrow(axis, 0, count) | ~shared.narrow(axis, 1, count)
-        weights.append((functional.avg_pool3d(padded, spacing)[0] + DETOUR * leaving).cpu().numpy())
+        weights.append((view.cell_means(apart) + DETOUR * leaving).cpu().numpy())
     return weights
 
 

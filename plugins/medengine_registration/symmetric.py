@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from medengine import CaseFailed, Flag, Image, Labels, Runtime, Transform, UsageError
 from medengine_registration.align import best_shift
 from medengine_registration.deeds import DeedsSettings, Level
-from medengine_registration.descriptors import agreement, describe
+from medengine_registration.descriptors import agreement
 from medengine_registration.fields import Field
 from medengine_registration.midway import Midway, unfolded, whole_way
 from medengine_registration.pyramid import Pyramid, region
@@ -15,10 +16,12 @@ from medengine_registration.refine import refine
 from medengine_registration.search import search
 
 USUAL_VOXELS, MAX_VOXELS = 8e6, 64e6
-AFFINE_LEVELS = (Level(4, 4, 5), Level(4, 4, 3))
-# Voxel size as a multiple of the working size, control point spacing, Gauss-Newton steps, interpolation.
-REFINEMENTS = ((2, 3, 4, "linear"), (1, 3, 6, "linear"))
-UNRELATED, POOR = 0.0, 0.0
+AFFINE_LEVEL, AFFINE_ROUNDS = Level(4, 4, 5), 8
+# The voxel size, as a multiple of the working size, and the Gauss-Newton steps taken at it.
+REFINEMENTS = ((2, 4), (1, 8))
+FINE_SPACING = 3
+# Agreement after registration. Noise or another part of the body seldom gets past the first.
+UNRELATED, POOR = 0.3, 0.45
 
 
 def register(
@@ -36,10 +39,8 @@ def register(
     for level in settings.search:
         view = space.view(voxel_mm * level.shrink, level.spacing)
         half = unfolded(search(view, half, level, settings.regularisation)[0])
-    for shrink, spacing, steps, mode in REFINEMENTS if settings.refine else ():
-        half = unfolded(
-            refine(space.view(voxel_mm * shrink, spacing), half, settings.smoothness, steps, mode)
-        )
+    for shrink, steps in REFINEMENTS if settings.refine else ():
+        half = unfolded(refine(space.view(voxel_mm * shrink, FINE_SPACING), half, settings.smoothness, steps))
     unmoved = Field(space.start.grid, 0 * space.start.vectors)
     before, after = _agreement(space, unmoved, voxel_mm), _agreement(space, half, voxel_mm)
     flags = _verdict(before, after)
@@ -74,19 +75,20 @@ def _output_step_mm(image: Image, voxel_mm: float) -> float:
 
 def _affine(space: Midway, voxel_mm: float, regularisation: float) -> Field:
     """Coarse searches, each reduced to the affine motion that most of its control points share."""
-    half = space.start
-    for level in AFFINE_LEVELS:
-        found, shared = search(
-            space.view(voxel_mm * level.shrink, level.spacing), half, level, regularisation
-        )
-        half = Field(found.grid, found.affine_part(shared.float(), rounds=4)[1])
+    view = space.view(voxel_mm * AFFINE_LEVEL.shrink, AFFINE_LEVEL.spacing)
+    half = space.start.on(view.nodes)
+    for _ in range(AFFINE_ROUNDS):
+        found, telling = search(view, half, AFFINE_LEVEL, regularisation)
+        before, half = half, Field(found.grid, found.fit(telling, rounds=4).at(found.points()))
+        if 2 * (half.vectors - before.vectors).square().sum(dim=0).mean().sqrt() < view.voxel_mm / 2:
+            break
     return half
 
 
 def _agreement(space: Midway, half: Field, voxel_mm: float) -> float:
     view = space.view(2 * voxel_mm, 3)
     half = half.on(view.nodes)
-    return agreement(*map(describe, view.values(half), view.known(half)))
+    return agreement(view.values(half), torch.logical_and(*view.known(half)))
 
 
 def _verdict(before: float, after: float) -> tuple[Flag, ...]:
