@@ -2,22 +2,31 @@
 
 #include <algorithm>
 
+#include "common/portable.h"
+
+// The loader picks the AVX2 copy of a function on a processor that has it.
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define ME_CLONED __attribute__((target_clones("avx2", "default")))
+#else
+#define ME_CLONED
+#endif
+
 namespace sweep {
 namespace {
 
-void add_scaled(float* __restrict to, const float* __restrict from, float weight, int count) {
+ME_INLINE void add_scaled(float* __restrict to, const float* __restrict from, float weight, int count) {
   for (int i = 0; i < count; ++i) to[i] += weight * from[i];
 }
 
-bool all_zero(const float* row, int count) {
+ME_INLINE bool all_zero(const float* row, int count) {
   int any = 0;
   for (int i = 0; i < count; ++i) any |= row[i] != 0.f;
   return !any;
 }
 
 // Mixes `count` rows, `stride` apart, with their neighbours. A vessel leaves most rows empty, and they are skipped.
-void filter_rows(float* first, int count, int64_t stride, int width, const std::vector<float>& kernel,
-                 std::vector<float>& sums) {
+ME_CLONED void filter_rows(float* first, int count, int64_t stride, int width, const std::vector<float>& kernel,
+                           std::vector<float>& sums) {
   const int reach = int(kernel.size()) / 2;
   sums.assign(size_t(count) * width, 0.f);
   for (int from = 0; from < count; ++from) {
@@ -29,11 +38,12 @@ void filter_rows(float* first, int count, int64_t stride, int width, const std::
   for (int to = 0; to < count; ++to) std::copy_n(&sums[size_t(to) * width], width, first + to * stride);
 }
 
-void filter_row(float* row, int width, const std::vector<float>& kernel, std::vector<float>& sums) {
+ME_CLONED void filter_row(float* row, int width, const std::vector<float>& kernel, std::vector<float>& padded) {
   if (all_zero(row, width)) return;
-  sums.assign(width + kernel.size(), 0.f);
-  for (size_t tap = 0; tap < kernel.size(); ++tap) add_scaled(&sums[tap], row, kernel[tap], width);
-  std::copy_n(&sums[kernel.size() / 2], width, row);
+  padded.assign(width + kernel.size(), 0.f);
+  std::copy_n(row, width, &padded[kernel.size() / 2]);
+  std::fill_n(row, width, 0.f);
+  for (size_t tap = 0; tap < kernel.size(); ++tap) add_scaled(row, &padded[tap], kernel[tap], width);
 }
 
 }  // namespace

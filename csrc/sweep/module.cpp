@@ -18,13 +18,16 @@ namespace {
 void run(uintptr_t field, Shape field_shape, uintptr_t ostia, Shape ostia_shape, uintptr_t planes,
          uintptr_t sections, int count, float step, float reach, int threads, int device, uintptr_t stream) {
   if (!(step > 0.f && reach / step < 1e6f) || threads < 1) throw std::invalid_argument("bad step, reach or threads");
-  const sweep::Job job{{reinterpret_cast<const float*>(field), {field_shape[0], field_shape[1], field_shape[2]}},
-                       {reinterpret_cast<const uint8_t*>(ostia), {ostia_shape[0], ostia_shape[1], ostia_shape[2]}},
-                       reinterpret_cast<const sweep::Plane*>(planes),
-                       reinterpret_cast<sweep::Section*>(sections),
-                       count,
-                       step,
-                       reach};
+  sweep::Job job{{reinterpret_cast<const float*>(field), {field_shape[0], field_shape[1], field_shape[2]}},
+                 {reinterpret_cast<const uint8_t*>(ostia), {ostia_shape[0], ostia_shape[1], ostia_shape[2]}},
+                 reinterpret_cast<const sweep::Plane*>(planes),
+                 reinterpret_cast<sweep::Section*>(sections),
+                 count,
+                 step,
+                 reach,
+                 {}};
+  for (int ray = 0; ray < sweep::kRays; ++ray)
+    job.headings[ray] = {std::cos(ray * sweep::kRayAngle), std::sin(ray * sweep::kRayAngle)};
   if (device < 0) return sweep::run_cpu(job, threads);
 #ifdef MEDENGINE_CUDA
   if (const char* error = sweep::run_cuda(job, device, stream)) throw std::runtime_error(error);

@@ -49,6 +49,7 @@ struct Job {
   Section* sections;      // (count)
   int count;
   float step, reach;  // millimetres between samples along a ray, and the longest ray
+  Point headings[kRays];
 };
 
 ME_INLINE float mix(float a, float b, float t) { return a + t * (b - a); }
@@ -79,15 +80,14 @@ ME_INLINE bool marked(const Volume<uint8_t>& marks, const Plane& plane, Point p)
   return *marks.at(voxel[0], voxel[1], voxel[2]) != 0;
 }
 
-ME_INLINE Point heading(int ray) { return {cosf(ray * kRayAngle), sinf(ray * kRayAngle)}; }
 ME_INLINE Point scaled(Point p, float by) { return {p.u * by, p.v * by}; }
 ME_INLINE float distance2(Point a, Point b) { return (a.u - b.u) * (a.u - b.u) + (a.v - b.v) * (a.v - b.v); }
-ME_INLINE int wrap(int ray) { return (ray + kRays) % kRays; }
+ME_INLINE int wrap(int ray) { return int(unsigned(ray + kRays) % kRays); }
 
 // Step 1: the distance to the first wall. Stopping there keeps the other limb of the arch out.
 ME_INLINE float cast(const Job& job, int section, int ray) {
   const Plane& plane = job.planes[2 * section];
-  const Point way = heading(ray);
+  const Point way = job.headings[ray];
   float inner = 0.f, inside = sample(job.field, plane, {0.f, 0.f}), outer, outside;
   if (!(inside > kLevel)) return kOutside;
   for (;; inner = outer, inside = outside) {
@@ -97,9 +97,13 @@ ME_INLINE float cast(const Job& job, int section, int ray) {
     if (!(outside > kLevel)) break;
   }
   float wall = mix(inner, outer, (inside - kLevel) / (inside - outside));
-  const float there = sample(job.field, plane, scaled(way, wall));
-  wall = there > kLevel ? mix(wall, outer, (there - kLevel) / (there - outside))
-                        : mix(inner, wall, (inside - kLevel) / (inside - there));
+  for (int round = 0; round < 2; ++round) {
+    const float there = sample(job.field, plane, scaled(way, wall));
+    const bool within = there > kLevel;
+    inner = within ? wall : inner, inside = within ? there : inside;
+    outer = within ? outer : wall, outside = within ? outside : there;
+    wall = mix(inner, outer, (inside - kLevel) / (inside - outside));
+  }
   return marked(job.ostia, job.planes[2 * section + 1], scaled(way, wall)) ? kBranch : wall;
 }
 
@@ -116,13 +120,13 @@ ME_INLINE float bridge(const float* radii, int ray) {
 // Step 3: the contour's point. The filter passes ellipses and sinuses unchanged and takes out the ripple of
 // voxels, whose crests a longest diameter would pick. It is a Gaussian of 2.4 rays times the
 // parabola that gives it a sum of one and no second moment.
-ME_INLINE Point settle(const float* radii, int ray) {
+ME_INLINE Point settle(const Job& job, const float* radii, int ray) {
   constexpr int kReach = 8;
   const float weights[kReach + 1] = {0.2515475f, 0.2169931f, 0.1357060f, 0.0538684f, 0.0033723f,
                                      -0.0137409f, -0.0124783f, -0.0067861f, -0.0027083f};
   float radius = weights[0] * radii[ray];
   for (int k = 1; k <= kReach; ++k) radius += weights[k] * (radii[wrap(ray - k)] + radii[wrap(ray + k)]);
-  return scaled(heading(ray), radius);
+  return scaled(job.headings[ray], radius);
 }
 
 struct Chord {
@@ -130,12 +134,16 @@ struct Chord {
   ME_INLINE float length2() const { return distance2(from, to); }
 };
 
-// Step 4: the longest chord from this point of the contour.
+// Step 4: the longest chord from this point of the contour. Each pair of points is seen from one of its ends.
 ME_INLINE Chord farthest(const Point* contour, int ray) {
-  Chord best{contour[ray], contour[ray]};
-  for (int k = 0; k < kRays; ++k)
-    if (distance2(contour[ray], contour[k]) > best.length2()) best.to = contour[k];
-  return best;
+  int best = ray;
+  float most = 0.f;
+  for (int k = 1; k <= kRays / 2; ++k) {
+    const float square = distance2(contour[ray], contour[wrap(ray + k)]);
+    best = square > most ? wrap(ray + k) : best;
+    most = square > most ? square : most;
+  }
+  return {contour[ray], contour[best]};
 }
 
 ME_INLINE Chord longest_of(const Chord* chords) {
@@ -145,22 +153,26 @@ ME_INLINE Chord longest_of(const Chord* chords) {
   return chords[best];
 }
 
-// Step 5: the longest chord from this point of the contour at right angles to `longest`.
-ME_INLINE Chord across(const Point* contour, int ray, Chord longest) {
-  const Point from = contour[ray], axis{longest.to.u - longest.from.u, longest.to.v - longest.from.v};
-  Chord best{from, from};
-  for (int k = 0; k < kRays; ++k) {
-    const Point p = contour[k], q = contour[wrap(k + 1)];
-    const float a = (p.u - from.u) * axis.u + (p.v - from.v) * axis.v;
-    const float b = (q.u - from.u) * axis.u + (q.v - from.v) * axis.v;
-    if ((a < 0.f) == (b < 0.f)) continue;
-    const Point hit{mix(p.u, q.u, a / (a - b)), mix(p.v, q.v, a / (a - b))};
-    if (distance2(from, hit) > best.length2()) best.to = hit;
+// Step 5: where this point of the contour lies along the longest diameter.
+ME_INLINE float along(const Point* contour, int ray, Chord longest) {
+  return contour[ray].u * (longest.to.u - longest.from.u) + contour[ray].v * (longest.to.v - longest.from.v);
+}
+
+// Step 6: the longest chord from this point of the contour at right angles to the longest diameter.
+ME_INLINE Chord across(const Point* contour, const float* places, int ray) {
+  Chord best{contour[ray], contour[ray]};
+  float before = places[wrap(ray + 1)] - places[ray];
+  for (int k = ray + 1; k < ray + kRays - 1; ++k) {
+    const float a = before, b = before = places[wrap(k + 1)] - places[ray];
+    if (a * b > 0.f || a == b) continue;
+    const Point p = contour[wrap(k)], q = contour[wrap(k + 1)];
+    const Chord chord{contour[ray], {mix(p.u, q.u, a / (a - b)), mix(p.v, q.v, a / (a - b))}};
+    if (chord.length2() > best.length2()) best = chord;
   }
   return best;
 }
 
-// Step 6, once per section.
+// Step 7, once per section.
 ME_INLINE void summarise(const float* bridged, const Point* contour, Chord longest, Chord cross, Section& out) {
   float closed = 1.f, squares = 0.f;
   for (int k = 0; k < kRays; ++k)

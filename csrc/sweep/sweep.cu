@@ -6,7 +6,7 @@ namespace sweep {
 
 // A block per section and a thread per ray.
 __global__ void __launch_bounds__(kRays) sweep_kernel(const Job job) {
-  __shared__ float radii[kRays], bridged[kRays];
+  __shared__ float radii[kRays], bridged[kRays], places[kRays];
   __shared__ Point contour[kRays];
   __shared__ Chord chords[kRays], crossing[kRays];
   const int section = blockIdx.x, ray = threadIdx.x;
@@ -14,12 +14,14 @@ __global__ void __launch_bounds__(kRays) sweep_kernel(const Job job) {
   __syncthreads();
   bridged[ray] = bridge(radii, ray);
   __syncthreads();
-  contour[ray] = settle(bridged, ray);
+  contour[ray] = settle(job, bridged, ray);
   __syncthreads();
   chords[ray] = farthest(contour, ray);
   __syncthreads();
   const Chord longest = longest_of(chords);
-  crossing[ray] = across(contour, ray, longest);
+  places[ray] = along(contour, ray, longest);
+  __syncthreads();
+  crossing[ray] = across(contour, places, ray);
   __syncthreads();
   if (ray == 0) summarise(bridged, contour, longest, longest_of(crossing), job.sections[section]);
 }

@@ -14,7 +14,8 @@ from medengine.ops._skeleton import CLEAR_OF_TRUNK_MM, Skeleton, skeleton
 from medengine.ops._surface import LEVEL, Surface
 from medengine.ops._sweep import Profile, sweep
 
-ROUNDS = 4
+ROUNDS = 3
+END_ROWS = 40
 # In vessel radii: the length over which the line is smoothed, and the part at each end whose sections may
 # run into the end face and so cannot say where the centre is.
 STIFFNESS = 0.6
@@ -121,14 +122,17 @@ def _whole_sections(surface: Surface, points: Array, ostia: Image | None, thread
     length = curves.lengths_along(points)[-1]
     spare = (length - 2 * blur_mm) % 1
     points = curves.points_at(points, np.arange(blur_mm + spare / 2, length - blur_mm + 1e-6))
-    if len(points) < 8:
-        raise ValueError("the mask is too short to have a centreline")
-    diameters = np.nan_to_num(sweep(surface, points, ostia=ostia, threads=threads).equivalent_diameter_mm)
 
-    def partial_rows(sizes: Array) -> int:
+    def partial_rows(end: Array) -> int:
+        sizes = np.nan_to_num(
+            sweep(surface, end[:END_ROWS], ostia=ostia, threads=threads).equivalent_diameter_mm
+        )
         return int(np.argmax((sizes[:-2] > 0) & (sizes[:-2] > 0.88 * sizes[2:])))
 
-    return points[partial_rows(diameters) : len(points) - partial_rows(diameters[::-1])]
+    points = points[partial_rows(points) : len(points) - partial_rows(points[::-1])]
+    if len(points) < 8:
+        raise ValueError("the mask is too short to have a centreline")
+    return points
 
 
 def _ostia(bones: Skeleton, labelled: Image | None) -> Image | None:

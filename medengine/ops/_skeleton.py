@@ -1,4 +1,4 @@
-"""A vessel's skeleton as the tree of deepest paths through its voxels, pruned to a trunk and side branches."""
+"""A vessel's skeleton: the tree of deepest paths through its voxels, pruned to a trunk and branches."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse import csgraph
+from scipy.spatial.distance import cdist
 
 from medengine.grid import Array, Grid
 from medengine.image import Image
@@ -16,7 +17,7 @@ from medengine.ops._surface import LEVEL, Surface
 
 NODES = 14_000
 COARSEST_MM = 2.5
-NEIGHBOURS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
+NEIGHBOURS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
 # A side branch is told from a bulge by what lies this far outside the trunk's inscribed spheres.
 CLEAR_OF_TRUNK_MM = 5.0
 WIDEST_BRANCH_RADIUS_MM = 10.0
@@ -38,45 +39,53 @@ def skeleton(surface: Surface, threads: int | None = None) -> Skeleton:
     fine = surface.field.grid
     volume_mm3 = np.count_nonzero(surface.field.array > LEVEL) * fine.voxel_volume_mm3
     step_mm = float(np.clip((volume_mm3 / NODES) ** (1 / 3), fine.spacing_mm.min() / 2, COARSEST_MM))
-    coarse = resample(surface.field, Grid.covering(*fine.bounds_mm, step_mm), threads=threads)
+    low, high = fine.bounds_mm
+    coarse = resample(surface.field, Grid.covering(low, high, step_mm), threads=threads)
     pieces, count = ndimage.label(np.pad(coarse.array[1:-1, 1:-1, 1:-1] > LEVEL, 1), np.ones((3, 3, 3)))
-    if not count:
+    if count == 0 or np.bincount(pieces[pieces > 0]).max() < 8:
         raise ValueError("the mask is too thin to have a centreline")
     inside = Image(pieces == np.bincount(pieces[pieces > 0]).argmax(), coarse.grid)
     inside = inside[inside.nonzero_box(margin=1) or ()]
     voxels = np.argwhere(inside.array)
-    depth = (ndimage.distance_transform_edt(inside.array)[inside.array] - 0.5) * step_mm
+    steps = _steps(inside.array, voxels)
+    depth = _depth(steps) * step_mm
     points = inside.grid.to_world(voxels)
-    graph = _graph(inside.array, voxels, depth)
-    first_end = _heaviest_path(graph, int(depth.argmax()), points, depth)[0]
-    trunk = _heaviest_path(graph, first_end, points, depth)
-    return Skeleton(points[trunk], depth[trunk], _side_branches(graph, trunk, points, depth), step_mm)
+    # Steps cost so much more near the wall that paths keep to the middle, and never cross where limbs touch.
+    graph = sparse.csr_array(
+        (steps.data * (depth**-4.0)[steps.indices], steps.indices, steps.indptr), steps.shape
+    )
+    girth = np.minimum(depth, np.quantile(depth, 0.9)) ** 2
+    first_end = _heaviest_path(graph, int(depth.argmax()), points, girth)[0]
+    trunk = _heaviest_path(graph, first_end, points, girth)
+    return Skeleton(points[trunk], depth[trunk], _side_branches(graph, trunk[::2], points, depth), step_mm)
 
 
-def _graph(inside: Array, voxels: Array, depth: Array) -> sparse.csr_array:
-    """Steps cost so much more near the wall that paths keep to the middle, and never cross where two limbs touch."""
+def _steps(inside: Array, voxels: Array) -> sparse.csr_array:
+    """The distance, in voxels, from each voxel to each of its 26 neighbours that is inside too."""
     node = np.full(inside.shape, -1, np.int32)
     node[inside] = np.arange(len(voxels))
     strides = np.array(node.strides) // node.itemsize
-    steps = np.concatenate([NEIGHBOURS, -NEIGHBOURS])
-    others = node.ravel()[(voxels @ strides)[:, None] + steps @ strides]
+    others = node.ravel()[(voxels @ strides)[:, None] + NEIGHBOURS @ strides]
     linked = others >= 0
-    toll = depth**-4.0
-    cost = (toll[:, None] + toll[others]) * np.linalg.norm(steps, axis=1)
+    lengths = np.broadcast_to(np.linalg.norm(NEIGHBOURS, axis=1), linked.shape)
     starts = np.concatenate([[0], np.cumsum(linked.sum(axis=1))]).astype(np.int32)
-    return sparse.csr_array((cost[linked], others[linked], starts), shape=(len(voxels),) * 2)
+    return sparse.csr_array((lengths[linked], others[linked], starts), shape=(len(voxels),) * 2)
 
 
-def _heaviest_path(graph: sparse.csr_array, root: int, points: Array, depth: Array) -> list[int]:
+def _depth(steps: sparse.csr_array) -> Array:
+    """The distance to the wall, in voxels, from those that lack a neighbour on one of their six faces."""
+    faces = np.add.reduceat(steps.data == 1, steps.indptr[:-1].clip(0, steps.nnz - 1), dtype=int)
+    return np.asarray(csgraph.dijkstra(steps, indices=np.flatnonzero(faces < 6), min_only=True) + 0.5)
+
+
+def _heaviest_path(graph: sparse.csr_array, root: int, points: Array, girth: Array) -> list[int]:
     """From its far end back to `root`, the path of the tree that threads the most vessel.
 
-    By volume, a long thin branch loses to the trunk. The radius is capped, so that a wide sac does too.
+    By volume, a long thin branch loses to the trunk. The girth is capped, so that a wide sac does too.
     """
     _, parents = csgraph.dijkstra(graph, indices=root, return_predecessors=True)
     parents[root] = root
-    weight = (
-        np.linalg.norm(points - points[parents], axis=1) * np.minimum(depth, np.quantile(depth, 0.9)) ** 2
-    )
+    weight = np.linalg.norm(points - points[parents], axis=1) * girth
     ancestors = parents
     while (ancestors != root).any():
         weight, ancestors = weight + weight[ancestors], ancestors[ancestors]
@@ -88,10 +97,7 @@ def _heaviest_path(graph: sparse.csr_array, root: int, points: Array, depth: Arr
 
 def _side_branches(graph: sparse.csr_array, trunk: list[int], points: Array, depth: Array) -> list[Array]:
     """What sticks out further than it is wide. A sac does not, so it stays part of the vessel."""
-    centred = (points - points.mean(axis=0)).astype(np.float32)
-    squares = (centred**2).sum(axis=1)
-    apart = np.sqrt(np.abs(squares[:, None] + squares[trunk] - 2 * centred @ centred[trunk].T))
-    clearance = (apart - depth[trunk].astype(np.float32)).min(axis=1)
+    clearance = (cdist(points[trunk], points) - depth[trunk, None]).min(axis=0)
     clear = np.flatnonzero(clearance > CLEAR_OF_TRUNK_MM)
     count, piece = csgraph.connected_components(graph[clear][:, clear], directed=False)
     branches = []

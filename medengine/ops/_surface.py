@@ -12,10 +12,10 @@ from medengine.image import Image, Labels
 from medengine.runtime import usable_cores
 
 LEVEL = 0.5
-SIGMA_VOXELS = 1.35
+SIGMA_VOXELS = 1.3
 WIDER = 1.4
 # The rest of the shift offsets the ripple that is left, whose crests a longest diameter picks.
-CANCELLED = 0.72
+CANCELLED = 0.68
 # Trilinear sampling blurs by this variance, in voxels squared. It counts as part of each Gaussian.
 TRILINEAR_VARIANCE = 1 / 6
 THICK_SLICE_MM = 3.0

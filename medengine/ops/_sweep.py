@@ -17,6 +17,8 @@ from medengine.ops._surface import Surface
 from medengine.runtime import usable_cores
 
 LONGEST_RADIUS_MM = 100.0
+# The smoothed field has no gap narrow enough for a ray to step over.
+STEP_VOXELS = 2
 # A section with more of its contour than this on a face of the image is cut open. Less is a wall that
 # touches the face, as in a mask that was cropped to its bounding box.
 OPEN_SHARE = 0.22
@@ -113,7 +115,7 @@ def sweep(
     planes = np.stack([_planes(image.grid, points, axes) for image in (surface.field, ostia)], axis=1)
     sections = np.empty((len(points), native.SECTION_FLOATS), np.float32)
     arrays = (surface.field.array, np.ascontiguousarray(ostia.array != 0), planes, sections)
-    step_mm = float(surface.field.grid.spacing_mm.min())
+    step_mm = STEP_VOXELS * float(surface.field.grid.spacing_mm.min())
     if device == "cpu":
         launch([array.ctypes.data for array in arrays], arrays, step_mm, threads or usable_cores())
     else:
@@ -165,6 +167,13 @@ def _unpack(points: Array, axes: Array, sections: Array) -> Profile:
 
 
 def _cut_open(profile: Profile, extent: Grid) -> Array:
-    index = extent.to_index(profile.to_world(profile.contours_uv_mm))
-    on_face = np.concatenate([index < -0.25, index > np.subtract(extent.shape, 0.75)], axis=-1)
-    return np.asarray(on_face.mean(axis=1).max(axis=1) > OPEN_SHARE)
+    """The rows whose contour runs along a face of the image."""
+    centres, last = extent.to_index(profile.points_mm), np.subtract(extent.shape, 1)
+    reach = profile.radii_mm.max(axis=1, keepdims=True) * np.linalg.norm(
+        np.linalg.inv(extent.affine[:3, :3]), axis=1
+    )
+    rows = np.flatnonzero((np.minimum(centres, last - centres) < reach).any(axis=1))
+    near = profile[rows]
+    index = extent.to_index(near.to_world(near.contours_uv_mm))
+    on_face = np.concatenate([index < -0.25, index > last + 0.25], axis=-1)
+    return rows[on_face.mean(axis=1).max(axis=1) > OPEN_SHARE]

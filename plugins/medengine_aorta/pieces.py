@@ -29,12 +29,11 @@ def large_pieces(mask: Image) -> list[Image]:
 
 def _holes(inside: Array) -> Array:
     """What is enclosed within an axial slice: cavities, and channels along the vessel."""
-    enclosed = ~inside
-    for axis in (1, 2):
-        enclosed &= np.logical_or.accumulate(inside, axis)
-        if not enclosed.any():
-            return enclosed
-        enclosed &= np.flip(np.logical_or.accumulate(np.flip(inside, axis), axis), axis)
-    for level in np.flatnonzero(enclosed.any(axis=(1, 2))):
-        enclosed[level] &= ndimage.binary_fill_holes(inside[level])
-    return enclosed
+    holes = np.zeros_like(inside)
+    # Only a slice that one of its rows enters twice can hold one.
+    entries = np.flatnonzero(inside.ravel()[1:] > inside.ravel()[:-1]) + 1
+    rows = np.concatenate([entries // inside.shape[2], np.flatnonzero(inside[:, :, 0])])
+    for level in np.unique(np.flatnonzero(np.bincount(rows) > 1) // inside.shape[1]):
+        regions = ndimage.label(np.pad(~inside[level], 1, constant_values=True))[0]
+        holes[level] = regions[1:-1, 1:-1] > 1
+    return holes
