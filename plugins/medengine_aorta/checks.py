@@ -20,8 +20,9 @@ MARGIN_MM = 4
 # The root has lobes of its own, and the last sections of a mask show the shape of its end.
 ROOT_MM, END_MM = 25, 5
 # Limits of shape, each beyond what the labelled training chests reach, a dissected aorta included.
-WAIST_MM = 2.5
-SIDE_SLOPE = 1.5
+WAIST_MM, ROOT_WAIST_MM = 1.8, 4.0
+SIDE_SLOPE, CLIFF_SLOPE, STEP_SLOPE = 1.3, 2.0, 1.8
+LONGEST_LOBE_MM = 45
 FLATNESS = 1.7
 NARROWEST_MM, WIDEST_MM = 6, 130
 NOT_BLOOD_HU = -60
@@ -91,22 +92,15 @@ def _shape(profile: ops.Profile) -> Iterator[Fault]:
     inner = np.zeros(len(profile), bool)
     inner[ROOT_MM:-END_MM] = True
     radii, longest = profile.radii_mm, profile.max_diameter_mm
-    yield Fault(
-        "leak",
-        _waist_mm(profile) > np.where(inner, WAIST_MM, 1.6 * WAIST_MM),
-        "has two lobes: a leak into a neighbour, or a saccular aneurysm (then set trust_shape=true)",
-        True,
-    )
     slope = np.zeros_like(radii)
     slope[2:-2] = np.abs(radii[4:] - radii[:-4]) / 4
-    one_sided = slope.max(axis=1) - 2 * np.median(slope, axis=1) > SIDE_SLOPE
-    yield Fault(
-        "implausible_shape",
-        one_sided & inner,
-        "bulges abruptly on one side: a leak, or a saccular aneurysm",
-        False,
-    )
-    step = np.median(slope, axis=1) > SIDE_SLOPE
+    one_sided = np.where(inner, slope.max(axis=1) - 2 * np.median(slope, axis=1), 0)
+    lobed = _waist_mm(profile) > np.where(inner, WAIST_MM, ROOT_WAIST_MM)
+    stuck_on = ndimage.grey_closing(lobed | (one_sided > CLIFF_SLOPE), LONGEST_LOBE_MM, mode="nearest")
+    either = "a leak into a neighbour, or a saccular aneurysm"
+    yield Fault("leak", stuck_on, f"has a second lobe: {either} (then set trust_shape=true)", True)
+    yield Fault("implausible_shape", one_sided > SIDE_SLOPE, f"bulges on one side: {either}", False)
+    step = np.median(slope, axis=1) > STEP_SLOPE
     yield Fault("implausible_shape", step & inner, "changes its width abruptly", False)
     flat = longest > FLATNESS * profile.perpendicular_diameter_mm
     yield Fault("implausible_shape", flat & inner, "is far from round", False)

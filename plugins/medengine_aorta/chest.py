@@ -17,7 +17,8 @@ ABOVE_LUNGS_MM = 25
 
 
 def find_lungs(ct: Image) -> Labels:
-    grid = Grid.covering(*ct.grid.bounds_mm, COARSE_MM)
+    low, high = ct.grid.bounds_mm
+    grid = Grid.covering(low, high, COARSE_MM)
     hu = ops.resample(ct, grid, fill=np.nan).array
     air = hu < AIR_HU
     pieces, count = ndimage.label(air & _lung_pockets(hu, air))

@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 FILE = "landmarks.mrk.json"
 NAMES = (*LANDMARKS, "sinotubular_junction", "left_carotid", "coeliac")
 GIVEN = "given"
-# Each point's description keeps its method and first position. That tells a moved point from an untouched one.
+# Each point's description keeps its method and first position, which tells whether it was moved.
 AS_WRITTEN = re.compile(r"(.+) @ (-?\d+\.\d+) (-?\d+\.\d+) (-?\d+\.\d+)")
 MOVED_MM = 0.05
 
 
 @dataclass(frozen=True)
 class Corrections:
-    """Points that a user placed or moved always hold. Untouched ones stand in for branches that a mask lacks."""
+    """Placed or moved points always hold. Untouched ones stand in for branches that a mask lacks."""
 
     name: str = "landmarks"
     placed: dict[str, Array] = field(default_factory=dict)

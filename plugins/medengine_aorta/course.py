@@ -83,7 +83,7 @@ def apex(points: Array) -> int | None:
     if not 10 < row < len(points) - 10:
         return None
     headings = curves.unit(points[8:] - points[:-8])
-    before, after = headings[max(row - 100, 0) : row - 4], headings[row - 4 : row + 100]
+    before, after = headings[: row - 4], headings[row - 4 :]
     return row if (before @ after.T).min() < np.cos(np.radians(ARCH_DEGREES)) else None
 
 

@@ -75,7 +75,7 @@ def read_prior(source: Any, job: Job) -> Exam:
 
 
 def clock(date: datetime.date | None, source: Source) -> dict[str, Any] | None:
-    """The scan's day, for a later `prior=`. A header's date is shifted by an amount drawn from the patient ID."""
+    """The scan's day, for a later `prior=`, shifted by an amount that is drawn from the patient ID."""
     if date and not source.patient_id:
         return {"day": date.toordinal(), "shifted": False}
     if (date := date or source.date) and source.patient_id:

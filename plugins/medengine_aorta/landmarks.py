@@ -18,10 +18,12 @@ VALVE_FALLBACK_MM = 25
 SHORTEST_ASCENDING_MM = 50
 # Mean distances before the top of the arch in the twelve labelled training chests (SD 11 and 8 mm).
 BEFORE_TOP_MM = {"brachiocephalic": 30, "left_subclavian": 7}
+END_OF_MASK = "end of the mask"
 ESTIMATED = "estimated from the arch's shape"
 # The hiatus lay 67 to 127 mm below the valve in those chests.
 LEAST_DROP_MM = 60
 SURE_DROP_MM = 80
+MOST_DROP_MM = 175
 END_SLACK_MM = 12
 FARTHEST_FROM_WALL_MM = 20
 
@@ -43,6 +45,8 @@ class Landmarks:
     missing: dict[str, str] = field(default_factory=dict)
     """Why each of the others is unknown. A valve with only a fallback is in both."""
     flags: list[Flag] = field(default_factory=list)
+    past_diaphragm: str = ""
+    """Why no position may be placed by the hiatus, when it is only the far end of a long mask."""
 
     def row(self, name: str) -> int | None:
         return self.found[name].row if name in self.found and name not in self.missing else None
@@ -222,10 +226,17 @@ def _end_of_mask(marks: Landmarks, seen: Evidence, drop_mm: float) -> None:
     elif drop_mm < LEAST_DROP_MM / 2 or last <= (marks.row("left_subclavian") or 0) + 40:
         marks.lack("hiatus", "incomplete", "the descending aorta ends well above where a diaphragm would be")
     else:
-        marks.found["hiatus"] = Landmark(last, seen.profile.points_mm[last], "end of the mask")
-        if at_edge:
-            cause = "the descending aorta runs out of the image, and without a CT the diaphragm is unknown"
-            marks.flags.append(Flag("no_diaphragm", f"{cause}: the segment may hold abdominal aorta"))
+        marks.found["hiatus"] = Landmark(last, seen.profile.points_mm[last], END_OF_MASK)
+        if drop_mm > MOST_DROP_MM:
+            marks.past_diaphragm = (
+                "the mask goes on into the abdomen, and without its CT the diaphragm is unknown"
+            )
+        if at_edge or marks.past_diaphragm:
+            cause = (
+                marks.past_diaphragm
+                or "the mask runs out of its image, and without a CT the diaphragm is unknown"
+            )
+            marks.flags.append(Flag("no_diaphragm", f"{cause}: the descending aorta is measured to its end"))
 
 
 def _in_order(found: dict[str, Landmark], names: tuple[str, ...]) -> bool:

@@ -63,7 +63,7 @@ class AortaSettings(Settings):
     export: tuple[Literal["markups", "mesh", "dicom"], ...] = Field(
         (), description="further files, with commas between: markups, mesh, dicom"
     )
-    thresholds: Thresholds = Thresholds()
+    thresholds: Thresholds = Thresholds.model_validate({})
 
     @field_validator("export", mode="before")
     @classmethod

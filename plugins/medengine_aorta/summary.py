@@ -17,10 +17,10 @@ def summary(result: Result, truth: Phantom | None) -> dict[str, list[Any]]:
     places += [("segments", name, f"widest {name}") for name in SEGMENTS]
     places = [place for place in places if place[1] != "abdominal" or values["positions"]["abdominal"]]
     entries = [values[group][name] or {} for group, name, _ in places]
-    table = {
+    table: dict[str, list[Any]] = {
         "place": [title for _, _, title in places],
         "from valve, mm": [entry.get("s_mm", entry.get("max_s_mm")) for entry in entries],
-        "longest, mm": [entry.get("max_diameter_mm") for entry in entries],
+        "longest, mm": [_longest(entry) for entry in entries],
     }
     if truth is not None:
         points = [entry.get("point_mm") or entry.get("max_point_mm") for entry in entries]
@@ -32,3 +32,8 @@ def summary(result: Result, truth: Phantom | None) -> dict[str, list[Any]]:
             one and f"{one['change_mm']:+.1f}{' (noise)' * one['within_noise']}" for one in changes
         ]
     return table
+
+
+def _longest(entry: dict[str, Any]) -> float | str | None:
+    bound = entry.get("max_diameter_at_least_mm")
+    return f"at least {bound:.1f}" if bound else entry.get("max_diameter_mm")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from dataclasses import dataclass, replace
 
@@ -46,8 +45,14 @@ class Survey:
 
 def survey(case: Case) -> Survey:
     ct, mask = case.inputs.get("input"), case.inputs.get("mask")
-    lungs = _lungs(case, ct, needed=mask is None)
-    found = Segmentation(mask) if mask else case.segment("segmentation", ct=ct, lungs=lungs)
+    scan: Image = ct or case.inputs["mask"]
+    lungs: Labels | None
+    if mask is None:
+        with case.timed("chest"):
+            lungs = find_lungs(scan)
+        found = case.segment("segmentation", ct=scan, lungs=lungs)
+    else:
+        found, lungs = Segmentation(mask), _lungs_if_any(ct)
     probability = found.probabilities.get("aorta")
     aorta = probability or found.labels.select("aorta")
     with case.timed("centreline"):
@@ -59,21 +64,22 @@ def survey(case: Case) -> Survey:
         marks = find_landmarks(Evidence(course, profile, found.labels, fixes, ct, lungs))
         workup = Workup(course, profile, marks, np.full(len(profile), "", object))
         _require_thoracic(workup, scan_is_searched=mask is None)
-        thoracic = thoracic_mask(aorta if mask else course.vessel, workup, (ct or mask).grid, case.runtime)
+        thoracic = thoracic_mask(aorta if mask else course.vessel, workup, scan.grid, case.runtime)
     result = Result(images={"mask": thoracic}, flags=list(marks.flags))
     workup = _with_chosen_measurement(case, workup, result)
     with case.timed("workup"):
         workup, flags = checks.checked(workup, ct, probability, case.settings.trust_shape)
-        result.flags += [*flags, *checks.input_flags(workup, ct or mask, given_mask=mask is not None)]
+        result.flags += [*flags, *checks.input_flags(workup, scan, given_mask=mask is not None)]
         prior = _fill(result, workup, case)
     return Survey(case, result, workup, prior)
 
 
-def _lungs(case: Case, ct: Image | None, needed: bool) -> Labels | None:
+def _lungs_if_any(ct: Image | None) -> Labels | None:
     """A given mask is measured even where its CT shows no lungs."""
-    with case.timed("chest"), contextlib.suppress(*(() if needed else (CaseFailed,))):
+    try:
         return find_lungs(ct) if ct else None
-    return None
+    except CaseFailed:
+        return None
 
 
 def _require_thoracic(workup: Workup, scan_is_searched: bool) -> None:
@@ -86,7 +92,7 @@ def _require_thoracic(workup: Workup, scan_is_searched: bool) -> None:
 
 
 def _with_chosen_measurement(case: Case, workup: Workup, result: Result) -> Workup:
-    """Another method's values go beside the sweep's. If it takes sections too, those are worked up instead."""
+    """Another method's values go beside the sweep's. Its sections, if it takes any, replace ours."""
     method, course, ct = case.methods["measurement"], workup.course, case.inputs.get("input")
     if type(method) is Sweep:
         case.seconds["measurement"] = case.seconds.pop("sweep")

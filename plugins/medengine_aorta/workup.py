@@ -11,7 +11,7 @@ import numpy as np
 from medengine import Array, Missing, ops
 from medengine_aorta.anatomy import POSITIONS, SEGMENTS
 from medengine_aorta.course import Course
-from medengine_aorta.landmarks import Landmarks
+from medengine_aorta.landmarks import END_OF_MASK, Landmarks
 
 ARCH_PAST_SUBCLAVIAN_MM = 20
 SINUSES_WITHIN_MM = 20
@@ -54,8 +54,7 @@ class Workup:
         else:
             # A piece that reaches the diaphragm is descending aorta. Any other could be either limb.
             reaches = (
-                self.marks.row("hiatus") is not None
-                and self.marks.found["hiatus"].method != "end of the mask"
+                self.marks.row("hiatus") is not None and self.marks.found["hiatus"].method != END_OF_MASK
             )
             bounds = [(0, 0), (0, 0), (self.first, end if reaches else 0)]
         return {name: slice(a, max(a, b)) for name, (a, b) in zip(SEGMENTS, bounds, strict=True)}
@@ -84,6 +83,7 @@ class Workup:
     def position_rows(self) -> dict[str, int | Missing]:
         sinuses, junction = self._root()
         brachiocephalic, subclavian, hiatus = map(self._row, ("brachiocephalic", "left_subclavian", "hiatus"))
+        hiatus = Missing(self.marks.past_diaphragm) if self.marks.past_diaphragm else hiatus
         carotid = self.marks.row("left_carotid")
         rows = (
             sinuses,
@@ -183,7 +183,10 @@ class Workup:
             "tortuosity",
         )
         if doubt:
-            return dict.fromkeys(names, doubt)
+            # A lower bound under a name of its own, so that nobody takes it for the maximum.
+            seen = self.profile.max_diameter_mm[span][self.profile.measured[span]]
+            bound = {"max_diameter_at_least_mm": round(float(seen.max()), 3)} if seen.size else {}
+            return dict.fromkeys(names, doubt) | bound
         diameters, points = self.profile.max_diameter_mm[span], self.profile.points_mm
         widest, end = span.start + int(diameters.argmax()), min(span.stop, self.last)
         length_mm = float(end - span.start)

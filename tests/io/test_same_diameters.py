@@ -103,17 +103,16 @@ def test_attached_branches(clean):
     np.testing.assert_allclose(widest, clean[[0, 1, 5]], atol=RESAMPLED_MM)
 
 
-ARCH_CUT = pytest.param("arch cut", marks=pytest.mark.xfail(reason="a cut arch leaves every segment null"))
-
-
-@pytest.mark.parametrize("fault", ["two pieces", "bottom cut", ARCH_CUT])
+@pytest.mark.parametrize("fault", ["two pieces", "bottom cut", "arch cut"])
 def test_incomplete_mask_is_measured_in_part(mask, clean, fault):
     broken = Image(mask.array.copy(), mask.grid)
     broken.array[35:45] = 0
     part = {"two pieces": broken, "bottom cut": mask[40:, :, :], "arch cut": mask[:-30, :, :]}[fault]
     result = measure(mask=part)
     assert result.status == "review"
-    assert result.measurements["max_diameter_mm"] == pytest.approx(clean[0], abs=RESAMPLED_MM)
+    widest = result.measurements["max_diameter_mm"] or result.measurements["max_diameter_at_least_mm"]
+    assert widest == pytest.approx(clean[0], abs=RESAMPLED_MM)
+    assert [finding.where for finding in result.findings] == ["descending"]
     assert result.missing
 
 
