@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
-from medengine.errors import PluginError
+from medengine.errors import MedengineError, PluginError
 from medengine.image import Image, Labels
 from medengine.result import Flag
 from medengine.runtime import Runtime
@@ -41,7 +43,7 @@ class Case:
 
     def segment(self, slot: str, **images: Image) -> Segmentation:
         method = self._method(slot, Segmenter, images)  # type: ignore[type-abstract]
-        with self.timed(slot):
+        with self._calling(slot):
             found = method.segment(images)
         self._accept(method, found, Segmentation)
         if not isinstance(found.labels, Labels) or not found.labels.names.keys() >= set(method.labels):
@@ -62,7 +64,7 @@ class Case:
         moving_mask: Labels | None = None,
     ) -> Transform:
         method = self._method(slot, Registrar, {"fixed": fixed, "moving": moving})  # type: ignore[type-abstract]
-        with self.timed(slot):
+        with self._calling(slot):
             transform = method.register(fixed, moving, fixed_mask, moving_mask)
         self._accept(method, transform, Transform)
         if not transform.grid.overlaps(fixed.grid):
@@ -71,10 +73,23 @@ class Case:
 
     def measure(self, slot: str, segmentation: Segmentation, **images: Image) -> Measurement:
         method = self._method(slot, Measurer, images)  # type: ignore[type-abstract]
-        with self.timed(slot):
+        with self._calling(slot):
             measured = method.measure(segmentation, images)
         self._accept(method, measured, Measurement)
         return measured
+
+    @contextmanager
+    def _calling(self, slot: str) -> Iterator[None]:
+        """A crash is reported under the method's name, with its traceback as the cause."""
+        try:
+            with self.timed(slot):
+                yield
+        except (MedengineError, MemoryError):
+            raise
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(place.filename).name}, line {place.lineno}"
+            raise _broken(self.methods[slot], f"raised {type(error).__name__} ({where}): {error}") from error
 
     def _method(self, slot: str, kind: type[AnyMethod], images: Mapping[str, Image]) -> AnyMethod:
         method = self.methods.get(slot)
