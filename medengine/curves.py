@@ -25,7 +25,7 @@ def unit(vectors: Array) -> Array:
 
 
 def frames(points: Array) -> Array:
-    """At each point the tangent and two unit vectors across it (n, 3, 3), which twist as little as they can."""
+    """(n, 3, 3): each point's tangent and two unit vectors across it, which twist as little as they can."""
     tangents = unit(np.gradient(points, axis=0))
     # The first frame comes from the curve's own shape, so it turns with the curve and no axis is special.
     bend = np.cross(tangents[0], points.mean(axis=0) - points[0])

@@ -69,7 +69,7 @@ class Image:
         planes = np.flatnonzero(self.array.any(axis=(1, 2)))
         if not planes.size:
             return None
-        shadow = self.array[planes[0] : planes[-1] + 1].any(axis=0)
+        shadow = np.asarray(self.array[planes[0] : planes[-1] + 1].any(axis=0))
         used = planes, np.flatnonzero(shadow.any(axis=1)), np.flatnonzero(shadow.any(axis=0))
         return tuple(
             slice(max(int(axis[0]) - margin, 0), min(int(axis[-1]) + 1 + margin, size))

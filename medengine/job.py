@@ -53,7 +53,7 @@ class Job:
         return result
 
     def with_inputs(self, **sources: Any) -> Job:
-        """The same methods and settings on other inputs, with nothing to write and no series or label chosen."""
+        """The same methods and settings on other inputs, without `out`, `series` and `label`."""
         own = {"out": None, "series": None, "label": None}
         return replace(self, sources=sources, options=self.options.model_copy(update=own))
 

@@ -44,8 +44,8 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a name that does not exist, with the nearest one that does."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(name.lower(), names, n=1)
-    nearest = nearest or [other for other in names if other.endswith(f".{name}")]
+    nearest = [other for other in names if other.endswith(f".{name}")]
+    nearest = nearest or difflib.get_close_matches(name.lower(), names, n=1)
     hint = f"did you mean '{nearest[0]}'?" if nearest else f"known: {', '.join(names) or 'none'}"
     return UsageError(f"unknown {kind} {name!r}; {hint}")
 

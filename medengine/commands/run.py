@@ -32,7 +32,7 @@ def main(values: dict[str, str]) -> int:
     result = job.run()
     if result.folder is None:
         job.write(result, default_folder(result))
-    return print_result(result)
+    return print_result(result, job.input_paths())
 
 
 def run_many(plugin: str, given: dict[str, Any]) -> int:

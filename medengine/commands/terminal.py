@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from medengine.engine import Engine
@@ -41,10 +42,13 @@ def print_table(table: Table) -> None:
     Console(markup=False, highlight=False, emoji=False).print(grid)
 
 
-def print_result(result: Result) -> int:
+def print_result(result: Result, inputs: Iterable[Path] = ()) -> int:
     """Show a result and return the exit status."""
     if result.failed:
-        print(f"medengine: failed: {result.flags[0].message} (see {result.folder})", file=sys.stderr)
+        print(
+            f"medengine: {', '.join(map(str, inputs)) or 'failed'}: {result.flags[0].message}",
+            file=sys.stderr,
+        )
         return 1
     if result.provenance.get("synthetic"):
         print("SYNTHETIC: no input was given, so this is a generated scan, not a patient.")

@@ -7,7 +7,7 @@ import math
 import numbers
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -122,7 +122,7 @@ def _plain_number(cell: str, delimiter: str) -> str:
     return re.sub(r"(?<=\d)\.0{1,2}$", "", number.replace(",", "."))
 
 
-def write_table(path: AnyPath, columns: Mapping[str, Sequence[Any]]) -> None:
+def write_table(path: AnyPath, columns: Mapping[str, Collection[Any]]) -> None:
     """Writes CSV. None and NaN are empty; text that a spreadsheet would evaluate gets an apostrophe."""
     rows = [list(columns), *zip(*columns.values(), strict=True)]
     text = "".join((",".join(map(_cell, row)) or '""') + "\n" for row in rows)
