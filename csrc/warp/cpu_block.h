@@ -1,5 +1,5 @@
-// The CPU works on blocks of consecutive output voxels. It locates a block once, a vector of voxels at a time,
-// and then reads every channel through it.
+// The CPU works on blocks of consecutive output voxels. It locates a block once, a vector of voxels at a
+// time, and then reads every channel through it.
 #pragma once
 
 #include "warp/cpu_lanes.h"
@@ -13,7 +13,8 @@ constexpr int lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7};
 // Asks for memory that will be needed soon. The address need not be valid.
 template <class T>
 ME_INLINE void prefetch(const T* near, int64_t elements) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(near) + elements * sizeof(T)));
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(near) + elements * sizeof(T)));
 }
 
 // Where the three components of a dense field begin for the block after this one.
@@ -37,7 +38,9 @@ struct alignas(64) Points {
         ME_UNROLL for (int a = 0; a < 3; ++a) {
             point.whole[a] = IntegerLanes<R>::widen(load_as<Indices<R>>(whole[a] + i));
             point.shift[a] = load<R>(shift[a] + i);
-            if (upcoming.start) prefetch(upcoming.start, a * upcoming.component_bytes + i * upcoming.voxel_bytes);
+            if (upcoming.start) {
+                prefetch(upcoming.start, a * upcoming.component_bytes + i * upcoming.voxel_bytes);
+            }
         }
         return point;
     }
@@ -98,7 +101,8 @@ ME_OUT_OF_LINE void read_points(const Warp& job, const Block& block, Points<R>& 
         with_word(field.dtype, [&](auto word) {
             const int64_t bytes = sizeof word;
             const auto* start = field.channel<decltype(word)>(block.n, 0) + block.next * field.stride[2];
-            points.upcoming = {reinterpret_cast<const char*>(start), field.channel_stride * bytes, field.stride[2] * bytes};
+            points.upcoming = {reinterpret_cast<const char*>(start), field.channel_stride * bytes,
+                               field.stride[2] * bytes};
         });
     }
     for_each_run(job.out, block, [&](int z, int y, int x, int at, int count) {
@@ -123,33 +127,25 @@ struct alignas(64) Cells {
     // For its weights alone.
     ME_INLINE Cell<R> operator[](int i) const {
         Cell<R> cell = {};
-        ME_UNROLL for (int a = 0; a < 3; ++a) cell.axis[a] = {0, {weight[a][0][i], weight[a][1][i]}};
+        ME_UNROLL for (int a = 0; a < 3; ++a) {
+            cell.axis[a] = {0, {weight[a][0][i], weight[a][1][i]}};
+        }
         return cell;
     }
 };
 
-// `locate`, with a short cut for the many vectors whose cells need no sliding.
-template <class V>
-ME_INLINE Cell<V> locate_lanes(const Point<V>& point, const Tensor& x, bool border) {
-    Cell<V> cell = {};
-    Int<V> beyond = {};
-    ME_UNROLL for (int a = 0; a < 3; ++a) {
-        const Split<V> at = split(point.whole[a], point.shift[a]);
-        cell.axis[a] = {at.index, {1 - at.fraction, at.fraction}};
-        beyond |= at.index | (x.size[a] - 2 - at.index);
-    }
-    return any(beyond) ? locate(point, x, border) : cell;
-}
-
 template <class R>
-ME_OUT_OF_LINE void locate_block(const Points<R>& points, int count, const Tensor x, bool border, Cells<R>& cells) {
+ME_OUT_OF_LINE void locate_block(const Points<R>& points, int count, const Tensor x, bool border,
+                                 Cells<R>& cells) {
     for (int i = 0; i < count; i += lanes<R>) {
-        const Cell<Vector<R>> cell = locate_lanes(points.vector(i), x, border);
+        const Cell<Vector<R>> cell = locate(points.vector(i), x, border);
         const Int<Vector<R>> low[3] = {cell.axis[0].low, cell.axis[1].low, cell.axis[2].low};
         store_offsets<R>(cells.offset + i, x, low);
         store_at(cells.plane + i, IntegerLanes<R>::narrow(low[0]));
         store_at(cells.outside + i, cell.outside);
-        ME_UNROLL for (int k = 0; k < 6; ++k) store_at(cells.weight[k / 2][k % 2] + i, cell.axis[k / 2].weight[k % 2]);
+        ME_UNROLL for (int k = 0; k < 6; ++k) {
+            store_at(cells.weight[k / 2][k % 2] + i, cell.axis[k / 2].weight[k % 2]);
+        }
     }
 }
 
@@ -166,7 +162,8 @@ struct alignas(64) Picks {
 };
 
 template <class R>
-ME_OUT_OF_LINE void pick_block(const Points<R>& points, int count, const Tensor x, bool border, Picks& picks) {
+ME_OUT_OF_LINE void pick_block(const Points<R>& points, int count, const Tensor x, bool border,
+                               Picks& picks) {
     for (int i = 0; i < count; i += lanes<R>) {
         const Pick<Vector<R>> nearest = pick(points.vector(i), x, border);
         store_offsets<R>(picks.offset + i, x, nearest.index);
@@ -183,7 +180,9 @@ inline int64_t lead(const Tensor& tensor, int64_t c) {
 
 template <class T>
 ME_INLINE void prefetch_cell(const T* channel, const Tensor& x, int64_t offset) {
-    ME_UNROLL for (int k = 0; k < 8; k += 2) prefetch(channel, offset + corner(x, k));
+    ME_UNROLL for (int k = 0; k < 8; k += 2) {
+        prefetch(channel, offset + corner(x, k));
+    }
     if (x.channels == 1) prefetch(channel, offset + 3 * int64_t(x.stride[0]));
 }
 
@@ -214,10 +213,15 @@ void blend_block(const T* channel, const Tensor& x, const Cells<R>& cells, int c
             load_corners<adjacent, R>(channel, x, cells.offset + i, values);
             ME_UNROLL for (int a = 2; a >= 0; --a) {
                 const Vector<R> low = load<R>(cells.weight[a][0] + i), high = load<R>(cells.weight[a][1] + i);
-                ME_UNROLL for (int k = 0; k < 1 << a; ++k) values[k] = low * values[2 * k] + high * values[2 * k + 1];
+                const int left = 1 << a;
+                ME_UNROLL for (int k = 0; k < left; ++k) {
+                    values[k] = low * values[2 * k] + high * values[2 * k + 1];
+                }
             }
             if (!std::is_integral_v<T> && any_nan<R>(values[0])) {
-                for (int j = i; j < i + lanes<R>; ++j) out[j] = base[j] + blend_with_care(channel, x, cells, j);
+                for (int j = i; j < i + lanes<R>; ++j) {
+                    out[j] = base[j] + blend_with_care(channel, x, cells, j);
+                }
             } else {
                 store_at(out + i, values[0] + load<R>(base + i));
             }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "warp/cpu_block.h"
+#include "warp/cubic.h"
 
 namespace medengine {
 namespace {
@@ -12,7 +13,8 @@ void linear_by_voxels(const Warp& job, const Block& block, const Cells<R>& cells
     alignas(64) R values[block_voxels];
     T* out = block_start<T>(job.out, block, c);
     R* target = direct ? reinterpret_cast<R*>(out) : values;
-    blend_block(job.x.channel<T>(block.n, c), job.x, cells, block.padded(), cells.outside, target, lead(job.x, c));
+    blend_block(job.x.channel<T>(block.n, c), job.x, cells, block.padded(), cells.outside, target,
+                lead(job.x, c));
     if (!direct) narrow_run(values, block.count, out, job.out.stride[2]);
 }
 
@@ -25,8 +27,11 @@ void linear_by_channels(const Warp& job, const Block& block, const Cells<R>& cel
         const Cell<R> cell = cells[i];
         const T* first = volume + cells.offset[i];
         const R start = cells.outside[i];
+        const int64_t ahead = cells.offset[least(i + 8, block.count - 1)] - cells.offset[i];
         for (int64_t next = 0; next < x.channels; next += lanes<R>) {
-            const int64_t c = least(next, x.channels - lanes<R>);  // the last vector may overlap the one before
+            const int64_t c =
+                least(next, x.channels - lanes<R>);  // the last vector may overlap the one before
+            prefetch_cell(first, x, ahead + c);
             Vector<R> sum = {};
             ME_UNROLL for (int k = 0; k < 8; ++k) {
                 sum += cell.weight(k) * load<R>(first + corner(x, k) + c);
@@ -61,8 +66,8 @@ void linear_group(const Warp& job, const Group& group) {
 }
 
 template <class Word>
-void copy_picks(const Word* channel, const Picks& picks, int count, const Words words, Word* to, int64_t stride,
-                int64_t ahead) {
+void copy_picks(const Word* channel, const Picks& picks, int count, const Words words, Word* to,
+                int64_t stride, int64_t ahead) {
     for (int64_t i = 0; i < count; ++i) {
         prefetch(channel, picks.offset[i] + ahead);
         to[i * stride] = picked(channel[picks.offset[i]], picks.state[i], words);
@@ -78,7 +83,9 @@ void copy_picked_channels(const Warp& job, const Block& block, const Picks& pick
     for (int i = 0, count = block.count; i < count; ++i, to += channels) {
         const Word* from = volume + picks.offset[i];
         const int state = picks.state[i];
-        ME_INDEPENDENT for (int64_t c = 0; c < channels; ++c) to[c] = picked(from[c], state, words);
+        ME_INDEPENDENT for (int64_t c = 0; c < channels; ++c) {
+            to[c] = picked(from[c], state, words);
+        }
     }
 }
 
@@ -110,7 +117,8 @@ ME_INLINE R blend_cubic_rows(const T* channel, const CubicCell<R>& cell) {
         Four plane = {};
         ME_UNROLL for (int y = 0; y < 4; ++y) {
             const T* row = channel + cell.offset[0][z] + cell.offset[1][y] + cell.offset[2][0];
-            plane += cell.weight[1][y] * Four{widen<R>(row[0]), widen<R>(row[1]), widen<R>(row[2]), widen<R>(row[3])};
+            plane += cell.weight[1][y] *
+                     Four{widen<R>(row[0]), widen<R>(row[1]), widen<R>(row[2]), widen<R>(row[3])};
         }
         sum += cell.weight[0][z] * plane;
     }
@@ -139,7 +147,8 @@ void cubic_block(const Warp& job, const Group& group) {
 void forward(const Warp& job, Place place) {
     void (*kernel)(const Warp&, const Group&) = nullptr;
     if (job.mode == Mode::nearest) {
-        with_moved(job.x.dtype, [&](auto word, auto real) { kernel = nearest_group<decltype(word), decltype(real)>; });
+        with_moved(job.x.dtype,
+                   [&](auto word, auto real) { kernel = nearest_group<decltype(word), decltype(real)>; });
     } else {
         with_interpolated(job.x.dtype, [&](auto element) {
             using T = decltype(element);

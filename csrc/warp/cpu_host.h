@@ -1,7 +1,8 @@
 // What the CPU kernels need from the system and the standard library.
 //
 // The cpu_*.h kernels are compiled once per instruction set, inlined or with internal linkage.
-// All else is included here, before an instruction set is chosen, so the linker never picks an AVX2 copy of it.
+// All else is included here, before an instruction set is chosen, so the linker never picks an AVX2 copy of
+// it.
 #pragma once
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 // Vectors of neighbouring voxels or channels, as wide as ME_VECTOR_BYTES.
 #pragma once
 
+#include "warp/cpu_host.h"
 #include "warp/positions.h"
 
 namespace medengine {
@@ -27,8 +28,30 @@ struct IntegerLanes {
 
     static ME_INLINE type widen(Indices<R> value) { return __builtin_convertvector(value, type); }
     static ME_INLINE Indices<R> narrow(type value) { return __builtin_convertvector(value, Indices<R>); }
-    static ME_INLINE type truncate(Vector<R> value) { return widen(__builtin_convertvector(value, Indices<R>)); }
-    static ME_INLINE Vector<R> to_real(type value) { return __builtin_convertvector(narrow(value), Vector<R>); }
+    static ME_INLINE type truncate(Vector<R> value) {
+        return widen(__builtin_convertvector(value, Indices<R>));
+    }
+
+    // For values that fit an int.
+    static ME_INLINE Vector<R> floor(Vector<R> value) {
+#if ME_VECTOR_BYTES == 32
+        if constexpr (lanes<R> == 8) return _mm256_floor_ps(value);
+        else return _mm256_floor_pd(value);
+#else
+        const auto whole = __builtin_convertvector(__builtin_convertvector(value, Indices<R>), Vector<R>);
+        return whole > value ? whole - 1 : whole;
+#endif
+    }
+
+    // Whether a comparison holds in any lane.
+    static ME_INLINE bool any(type holds) {
+#if ME_VECTOR_BYTES == 32
+        return _mm256_movemask_ps((__m256)holds);
+#else
+        const auto halves = (VectorOf<uint64_t, 2>::type)holds;
+        return halves[0] | halves[1];
+#endif
+    }
 };
 
 }  // namespace ME_INSTRUCTIONS
@@ -68,7 +91,9 @@ ME_INLINE Vector<R> load(const T* from) {
     }
 #endif
     Vector<R> value = {};
-    ME_UNROLL for (int i = 0; i < lanes<R>; ++i) value[i] = widen<R>(from[i]);
+    ME_UNROLL for (int i = 0; i < lanes<R>; ++i) {
+        value[i] = widen<R>(from[i]);
+    }
     return value;
 }
 
@@ -76,14 +101,17 @@ template <class T, class R>
 ME_INLINE void store(T* to, Vector<R> value) {
     if constexpr (std::is_same_v<T, R>) return store_at(to, value);
 #if ME_VECTOR_BYTES == 32
-    if constexpr (std::is_same_v<T, Half>) return store_at(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+    if constexpr (std::is_same_v<T, Half>)
+        return store_at(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
     if constexpr (std::is_same_v<T, BFloat16>) {
         const auto bits = (VectorOf<uint32_t, 8>::type)value;
         const auto top = (__m256i)(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
         return store_at(to, _mm_packus_epi32(_mm256_castsi256_si128(top), _mm256_extracti128_si256(top, 1)));
     }
 #endif
-    ME_UNROLL for (int i = 0; i < lanes<R>; ++i) to[i] = narrow<T>(value[i]);
+    ME_UNROLL for (int i = 0; i < lanes<R>; ++i) {
+        to[i] = narrow<T>(value[i]);
+    }
 }
 
 // Tensor::offset for a vector of voxels.
@@ -101,30 +129,23 @@ ME_INLINE void store_offsets(int64_t* to, const Tensor& x, const Int<Vector<R>>*
     store_at(to, _mm256_permute2x128_si256(low, high, 0x20));
     store_at(to + 4, _mm256_permute2x128_si256(low, high, 0x31));
 #else
-    ME_UNROLL for (int i = 0; i < lanes<R>; ++i) to[i] = x.offset(index[0][i], index[1][i], index[2][i]);
-#endif
-}
-
-// Whether the sign bit of any lane is set, as it is where a comparison holds.
-template <class Mask>
-ME_INLINE bool any(Mask mask) {
-#if ME_VECTOR_BYTES == 32
-    return _mm256_movemask_ps((__m256)mask);
-#else
-    const auto halves = (VectorOf<uint64_t, 2>::type)mask;
-    return (halves[0] | halves[1]) & 0x8000000080000000;
+    ME_UNROLL for (int i = 0; i < lanes<R>; ++i) {
+        to[i] = x.offset(index[0][i], index[1][i], index[2][i]);
+    }
 #endif
 }
 
 template <class R>
 ME_INLINE bool any_nan(Vector<R> value) {
-    return any(value != value);
+    return IntegerLanes<R>::any(value != value);
 }
 
 template <class R>
 ME_INLINE R sum_of(Vector<R> value) {
     ME_UNROLL for (int half = lanes<R> / 2; half > 0; half /= 2) {
-        ME_UNROLL for (int i = 0; i < half; ++i) value[i] += value[i + half];
+        ME_UNROLL for (int i = 0; i < half; ++i) {
+            value[i] += value[i + half];
+        }
     }
     return value[0];
 }
@@ -161,8 +182,9 @@ ME_INLINE void load_pairs(const T* row, const int64_t* offset, int step, Vector<
             ME_UNROLL for (int j = 0; j < 4; ++j) {
                 spread[j] = _mm256_set1_pd(load_as<double>(row + offset[2 * h + (j & 1) + 4 * (j >> 1)]));
             }
-            half[h] = _mm256_castpd_ps(_mm256_blend_pd(_mm256_blend_pd(spread[0], spread[1], 0b0010),
-                                                       _mm256_blend_pd(spread[2], spread[3], 0b1000), 0b1100));
+            half[h] =
+                _mm256_castpd_ps(_mm256_blend_pd(_mm256_blend_pd(spread[0], spread[1], 0b0010),
+                                                 _mm256_blend_pd(spread[2], spread[3], 0b1000), 0b1100));
         }
         pair[0] = _mm256_shuffle_ps(half[0], half[1], 0b10001000);
         pair[1] = _mm256_shuffle_ps(half[0], half[1], 0b11011101);
@@ -170,9 +192,15 @@ ME_INLINE void load_pairs(const T* row, const int64_t* offset, int step, Vector<
     }
     if constexpr (adjacent && sizeof(T) == 2) {
         __m256 spread[8];
-        ME_UNROLL for (int j = 0; j < 8; ++j) spread[j] = _mm256_set1_ps(load_as<float>(row + offset[j]));
-        ME_UNROLL for (int j = 0; j < 8; j += 2) spread[j] = _mm256_blend_ps(spread[j], spread[j + 1], 0xaa);
-        ME_UNROLL for (int j = 0; j < 8; j += 4) spread[j] = _mm256_blend_ps(spread[j], spread[j + 2], 0xcc);
+        ME_UNROLL for (int j = 0; j < 8; ++j) {
+            spread[j] = _mm256_set1_ps(load_as<float>(row + offset[j]));
+        }
+        ME_UNROLL for (int j = 0; j < 8; j += 2) {
+            spread[j] = _mm256_blend_ps(spread[j], spread[j + 1], 0xaa);
+        }
+        ME_UNROLL for (int j = 0; j < 8; j += 4) {
+            spread[j] = _mm256_blend_ps(spread[j], spread[j + 2], 0xcc);
+        }
         const auto both = (VectorOf<uint32_t, 8>::type)_mm256_blend_ps(spread[0], spread[4], 0xf0);
         const __m256i low = (__m256i)(both & 0xffff), high = (__m256i)(both >> 16);
         if constexpr (std::is_same_v<T, BFloat16>) {
@@ -194,8 +222,25 @@ ME_INLINE void load_pairs(const T* row, const int64_t* offset, int step, Vector<
 #endif
     ME_UNROLL for (int side = 0; side < 2; ++side) {
         T values[lanes<R>];
-        ME_UNROLL for (int i = 0; i < lanes<R>; ++i) values[i] = row[offset[i] + side * step];
+        ME_UNROLL for (int i = 0; i < lanes<R>; ++i) {
+            values[i] = row[offset[i] + side * step];
+        }
         pair[side] = load<R>(values);
+    }
+}
+
+// Writes first[0], second[0], first[1], second[1] and so on.
+template <class R>
+ME_INLINE void store_pairs(R* to, Vector<R> first, Vector<R> second) {
+#if ME_VECTOR_BYTES == 32
+    if constexpr (std::is_same_v<R, float>) {
+        const __m256 low = _mm256_unpacklo_ps(first, second), high = _mm256_unpackhi_ps(first, second);
+        store_at(to, _mm256_permute2f128_ps(low, high, 0x20));
+        return store_at(to + 8, _mm256_permute2f128_ps(low, high, 0x31));
+    }
+#endif
+    ME_UNROLL for (int i = 0; i < lanes<R>; ++i) {
+        to[2 * i] = first[i], to[2 * i + 1] = second[i];
     }
 }
 

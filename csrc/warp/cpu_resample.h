@@ -6,29 +6,40 @@
 namespace medengine {
 namespace {
 
+ME_OUT_OF_LINE void centres_along(const Line line, int x, int count, int* whole, float* shift, int* inside) {
+    ME_INDEPENDENT for (int i = 0; i < count; ++i) {
+        const Centre centre = centre_at(line, x + i);
+        whole[i] = centre.whole;
+        shift[i] = centre.shift;
+        inside[i] &= centre.inside;
+    }
+}
+
 // Returns whether any centre is inside the input.
-bool read_centres(const Resample& shared, const Block& block, Points<float>& points, int* inside) {
-    const Resample job = shared;
+bool read_centres(const Resample& job, const Block& block, Points<float>& points, int* inside) {
+    std::fill_n(inside, block.count, 1);
     for_each_run(job.out, block, [&](int z, int y, int x, int at, int count) {
-        ME_INDEPENDENT for (int64_t i = 0; i < count; ++i) {
-            int all = 1;
-            ME_UNROLL for (int a = 0; a < 3; ++a) {
-                const Centre centre = centre_at(job, a, z, y, x + int(i));
-                points.whole[a][at + i] = centre.whole;
-                points.shift[a][at + i] = centre.shift;
-                all &= centre.inside;
-            }
-            inside[at + i] = all;
+        for (int a = 0; a < 3; ++a) {
+            centres_along(line_at(job, a, z, y), x, count, points.whole[a] + at, points.shift[a] + at,
+                          inside + at);
         }
     });
     points.pad(block);
     return std::find(inside, inside + block.count, 1) != inside + block.count;
 }
 
+// About how far on in the input the next block reads.
+int64_t next_block(const Resample& job) {
+    const int rows = block_voxels / job.out.size[2] + 1;
+    const auto move = [&](int a) { return int(std::round(clamp(job.matrix[a][1] * rows, -1e6, 1e6))); };
+    return job.x.offset(move(0), move(1), move(2));
+}
+
 template <class T>
 void add_samples(const Resample& job, const Points<float>& centres, int count, float* sum) {
     Points<float> points;
     Cells<float> cells;
+    const int64_t ahead = next_block(job);
     memcpy(points.whole, centres.whole, sizeof points.whole);
     for (int k = 0; k < job.sample_count(); ++k) {
         for (int a = 0; a < 3; ++a) {
@@ -36,7 +47,7 @@ void add_samples(const Resample& job, const Points<float>& centres, int count, f
             for (int i = 0; i < count; ++i) points.shift[a][i] = centres.shift[a][i] + shift;
         }
         locate_block(points, count, job.x, true, cells);
-        blend_block(job.x.channel<T>(0, 0), job.x, cells, count, sum, sum, 0);
+        blend_block(job.x.channel<T>(0, 0), job.x, cells, count, sum, sum, ahead);
     }
 }
 
@@ -59,7 +70,8 @@ void oblique_nearest(const Resample& job, const Block& block) {
     read_centres(job, block, centres, inside);
     pick_block(centres, block.padded(), job.x, true, picks);
     for (int i = 0; i < block.count; ++i) picks.state[i] = inside[i] ? pick_inside : pick_outside;
-    copy_picks(job.x.channel<Word>(0, 0), picks, block.count, job.words, block_start<Word>(job.out, block, 0), 1, 0);
+    copy_picks(job.x.channel<Word>(0, 0), picks, block.count, job.words, block_start<Word>(job.out, block, 0),
+               1, 0);
 }
 
 // Along one axis of aligned grids, output voxel i is a weighted sum of `width` voxels from start[i] on.
@@ -75,7 +87,7 @@ struct Taps {
         width = job.nearest ? 1 : int(least<double>(std::ceil(spread + (spread > 0 ? 1e-3 : 0)) + 2, size));
         weights.resize(size_t(width) * count);
         for (int i = 0; i < count; ++i) {
-            const Centre centre = centre_at(job, axis, i, i, i);
+            const Centre centre = centre_at(line_at(job, axis, i, i), i);
             if (!centre.inside) continue;
             if (first == end) first = i;
             end = i + 1;
@@ -116,9 +128,13 @@ void sum_rows(const WeightedRows<T>& rows, int64_t stride, int count, float* sum
             const int i = least(next, count - chunk);
             Vector<float> part[4] = {};
             for (const auto& [row, weight] : rows) {
-                ME_UNROLL for (int j = 0; j < 4; ++j) part[j] += weight * load<float>(row + i + j * width);
+                ME_UNROLL for (int j = 0; j < 4; ++j) {
+                    part[j] += weight * load<float>(row + i + j * width);
+                }
             }
-            ME_UNROLL for (int j = 0; j < 4; ++j) store_at(sum + i + j * width, part[j]);
+            ME_UNROLL for (int j = 0; j < 4; ++j) {
+                store_at(sum + i + j * width, part[j]);
+            }
         }
         return;
     }
@@ -171,7 +187,8 @@ void aligned_linear(const Resample& job, const Taps* taps, int z) {
             for (int i = 0; i < taps[0].width; ++i) {
                 for (int j = 0; j < taps[1].width; ++j) {
                     const float weight = taps[0].tap(i)[z] * taps[1].tap(j)[y];
-                    const int64_t offset = job.x.offset(int(taps[0].start[z]) + i, int(taps[1].start[y]) + j, low);
+                    const int64_t offset =
+                        job.x.offset(int(taps[0].start[z]) + i, int(taps[1].start[y]) + j, low);
                     if (weight != 0) rows.emplace_back(job.x.channel<T>(0, 0) + offset, weight);
                 }
             }
@@ -192,7 +209,8 @@ void aligned_nearest(const Resample& job, const Taps* taps, int z) {
     const int64_t *start = taps[2].start.data(), from = job.x.stride[2], to = job.out.stride[2];
     const Word fill = Word(job.words.fill);
     for (int y = 0; y < job.out.size[1]; ++y) {
-        const Word* row = job.x.channel<Word>(0, 0) + job.x.offset(int(taps[0].start[z]), int(taps[1].start[y]), 0);
+        const Word* row =
+            job.x.channel<Word>(0, 0) + job.x.offset(int(taps[0].start[z]), int(taps[1].start[y]), 0);
         Word* out = job.out.channel<Word>(0, 0) + job.out.offset(z, y, 0);
         const bool reached = taps[0].holds(z) && taps[1].holds(y);
         if (to == 1 && reached && y > taps[1].first && taps[1].start[y] == taps[1].start[y - 1]) {
@@ -218,7 +236,9 @@ void resample(const Resample& job, Place place) {
             oblique = oblique_linear<decltype(element)>, aligned = aligned_linear<decltype(element)>;
         });
     }
-    if (!job.aligned) return for_each_block(job.out, place.threads, [&](const Block& at) { oblique(job, at); });
+    if (!job.aligned) {
+        return for_each_block(job.out, place.threads, [&](const Block& at) { oblique(job, at); });
+    }
     const Taps taps[3] = {{job, 0}, {job, 1}, {job, 2}};
     parallel_for(job.out.size[0], place.threads, [&](int64_t z) { aligned(job, taps, int(z)); });
 }

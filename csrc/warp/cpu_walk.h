@@ -4,6 +4,8 @@
 // The walk instead follows a band of rows through all planes, and then takes the next band.
 #pragma once
 
+#include "warp/cpu_host.h"
+
 namespace medengine {
 namespace {
 
@@ -44,7 +46,8 @@ struct Walk {
 
     Block at(int64_t n, int64_t index) const {
         const int64_t start = index / (sheets * per_band) * per_band, within = index - start * sheets;
-        const int64_t width = least(per_band, per_sheet - start), first = (start + within % width) * block_voxels;
+        const int64_t width = least(per_band, per_sheet - start),
+                      first = (start + within % width) * block_voxels;
         const int64_t plane = within / width * sheet;
         const int64_t next = (within + 1) % width ? first + block_voxels : sheet + start * block_voxels;
         return {n, plane + first, plane + next, int(least<int64_t>(block_voxels, sheet - first))};
@@ -74,7 +77,7 @@ void for_each_block(const Tensor& out, int threads, Body body) {
 // One T for each block of a group. Together they are too large for the stack of a thread.
 template <class T>
 T* scratch() {
-    static thread_local const std::unique_ptr<T[]> memory(new T[group_blocks]);
+    static thread_local const std::unique_ptr<T[]> memory(new T[group_blocks]());
     return memory.get();
 }
 

@@ -1,4 +1,4 @@
-// The gradients of the warp on CUDA. One kernel makes both, so the field and the incoming gradient are read once.
+// The gradients of the warp on CUDA. One kernel makes both, so its inputs are read once.
 #pragma once
 
 #include "warp/cuda_threads.h"
@@ -17,7 +17,9 @@ struct Backward {
 template <int pack, class R>
 __device__ __forceinline__ void add_to(const Gradients& to, int64_t offset, const R* values) {
     bool needed = false;
-    ME_UNROLL for (int j = 0; j < pack; ++j) needed |= values[j] != 0;
+    ME_UNROLL for (int j = 0; j < pack; ++j) {
+        needed |= values[j] != 0;
+    }
     if (!needed) return;
     if (pack == 1 && to.scale) {
         const auto units = static_cast<unsigned long long>(__double2ll_rn(values[0] * *to.scale));
@@ -31,7 +33,9 @@ __device__ __forceinline__ void add_to(const Gradients& to, int64_t offset, cons
     } else
 #endif
     {
-        ME_UNROLL for (int j = 0; j < pack; ++j) atomicAdd(sum + j, values[j]);
+        ME_UNROLL for (int j = 0; j < pack; ++j) {
+            atomicAdd(sum + j, values[j]);
+        }
     }
 }
 
@@ -46,35 +50,48 @@ __device__ __forceinline__ void scatter(const Gradients& to, int64_t channel, co
         const bool shared = d + 1 < depth && cells[(d + 1) % depth].offset(to.x) == first + corner(to.x, 4);
         ME_UNROLL for (int k = 0; k < 8; ++k) {
             R* sum = face[k & 3];
-            ME_UNROLL for (int j = 0; j < pack; ++j) sum[j] += times(cells[d].weight(k), incoming[d][j]);
+            ME_UNROLL for (int j = 0; j < pack; ++j) {
+                sum[j] += times(cells[d].weight(k), incoming[d][j]);
+            }
             if (k >= 4 && shared) continue;
             add_to<pack>(to, channel + first + corner(to.x, k), sum);
-            ME_UNROLL for (int j = 0; j < pack; ++j) sum[j] = 0;
+            ME_UNROLL for (int j = 0; j < pack; ++j) {
+                sum[j] = 0;
+            }
         }
     }
 }
 
 template <int pack, class T, class R>
-__device__ __forceinline__ void add_moments(const T* first, const Tensor& x, const R* incoming, Moments<R>& moments) {
+__device__ __forceinline__ void add_moments(const T* first, const Tensor& x, const R* incoming,
+                                            Moments<R>& moments) {
     ME_UNROLL for (int k = 0; k < 8; ++k) {
         const auto values = *reinterpret_cast<const Pack<T, pack>*>(first + corner(x, k));
-        ME_UNROLL for (int j = 0; j < pack; ++j) moments.corner[k] += incoming[j] * widen<R>(values.at[j]);
+        ME_UNROLL for (int j = 0; j < pack; ++j) {
+            moments.corner[k] += incoming[j] * widen<R>(values.at[j]);
+        }
     }
-    ME_UNROLL for (int j = 0; j < pack; ++j) moments.total += incoming[j];
+    ME_UNROLL for (int j = 0; j < pack; ++j) {
+        moments.total += incoming[j];
+    }
 }
 
 // Every thread of a warp comes here, also those past the end of the output.
 template <int depth, class R>
-__device__ __forceinline__ void write_slopes(const Backward& job, const Column<depth>& column, const Point<R>* points,
-                                             const Moments<R>* moments) {
+__device__ __forceinline__ void write_slopes(const Backward& job, const Column<depth>& column,
+                                             const Point<R>* points, const Moments<R>* moments) {
     ME_UNROLL for (int d = 0; d < depth; ++d) {
         R gradient[3];
         slope(points[d], job.warp.x, job.warp.border, R(job.warp.fill), moments[d], gradient);
-        _Pragma("unroll 1") for (int apart = column.lanes / 2; apart > 0; apart /= 2) {
-            ME_UNROLL for (int a = 0; a < 3; ++a) gradient[a] += __shfl_down_sync(~0u, gradient[a], apart, column.lanes);
+        ME_ROLLED for (int apart = column.lanes / 2; apart > 0; apart /= 2) {
+            ME_UNROLL for (int a = 0; a < 3; ++a) {
+                gradient[a] += __shfl_down_sync(~0u, gradient[a], apart, column.lanes);
+            }
         }
         if (column.lane != 0 || d >= column.planes) continue;
-        ME_UNROLL for (int a = 0; a < 3; ++a) *column.template in<R>(job.to.field, a, d) = gradient[a];
+        ME_UNROLL for (int a = 0; a < 3; ++a) {
+            *column.template in<R>(job.to.field, a, d) = gradient[a];
+        }
     }
 }
 
@@ -92,15 +109,18 @@ __global__ void __launch_bounds__(block_threads) backward_kernel(const Launch<Ba
     ME_UNROLL for (int d = 0; d < depth; ++d) {
         cells[d] = locate(job.mode == Mode::nearest ? snap(points[d]) : points[d], job.x, job.border);
     }
-    _Pragma("unroll 1") for (int64_t c = column.lane * pack; c < job.x.channels; c += column.lanes * pack) {
+    ME_ROLLED for (int64_t c = column.lane * pack; c < job.x.channels; c += column.lanes * pack) {
         R incoming[depth][pack];
         ME_UNROLL for (int d = 0; d < depth; ++d) {
             const auto values = *reinterpret_cast<const Pack<T, pack>*>(column.template in<T>(job.out, c, d));
-            ME_UNROLL for (int j = 0; j < pack; ++j) incoming[d][j] = d < column.planes ? widen<R>(values.at[j]) : R(0);
+            ME_UNROLL for (int j = 0; j < pack; ++j) {
+                incoming[d][j] = d < column.planes ? widen<R>(values.at[j]) : R(0);
+            }
         }
         if (to.field.data) {
             ME_UNROLL for (int d = 0; d < depth; ++d) {
-                add_moments<pack>(job.x.channel<T>(column.n, c) + cells[d].offset(job.x), job.x, incoming[d], moments[d]);
+                add_moments<pack>(job.x.channel<T>(column.n, c) + cells[d].offset(job.x), job.x, incoming[d],
+                                  moments[d]);
             }
         }
         if (to.x.data) scatter(to, column.n * to.x.batch_stride + c * to.x.channel_stride, cells, incoming);
@@ -122,7 +142,9 @@ void launch_backward(const Backward& job, Place place) {
 
 void backward(const Warp& job, const Gradients& to, Place place) {
     const OnDevice guard(place.device);
-    if (to.x.data) check(cudaMemsetAsync(to.x.data, 0, dense_bytes(to.x), static_cast<cudaStream_t>(place.stream)));
+    if (to.x.data) {
+        check(cudaMemsetAsync(to.x.data, 0, dense_bytes(to.x), static_cast<cudaStream_t>(place.stream)));
+    }
     with_floating(job.x.dtype, [&](auto element) { launch_backward<decltype(element)>({job, to}, place); });
 }
 
@@ -135,7 +157,7 @@ __global__ void __launch_bounds__(block_threads) shrink_kernel(const Shrink job)
     const R* fine = static_cast<const R*>(job.fine) + outer * job.size * job.inner + at % job.inner;
     const Span span = span_of(job, knot);
     R sum = 0;
-    _Pragma("unroll 1") for (int index = span.first; index < span.end; ++index) {
+    ME_ROLLED for (int index = span.first; index < span.end; ++index) {
         sum += times(share_of<R>(job.stretch, knot, index), fine[index * job.inner]);
     }
     static_cast<R*>(job.coarse)[at] = sum;
@@ -143,7 +165,8 @@ __global__ void __launch_bounds__(block_threads) shrink_kernel(const Shrink job)
 
 void shrink(const Shrink& job, Place place) {
     const OnDevice guard(place.device);
-    const dim3 blocks(unsigned((job.outer * job.stretch.knots * job.inner + block_threads - 1) / block_threads));
+    const dim3 blocks(
+        unsigned((job.outer * job.stretch.knots * job.inner + block_threads - 1) / block_threads));
     with_real(job.dtype, [&](auto real) {
         launch(shrink_kernel<decltype(real)>, blocks, block_threads, place.stream, job);
     });

@@ -7,6 +7,14 @@
 #include "common/cuda_launch.h"
 #include "warp/positions.h"
 
+// Before a loop that would cost registers and build time if it were unrolled.
+#define ME_ROLLED _Pragma("unroll 1")
+
+// Along a grid's second and third axis.
+#ifndef ME_MOST_BLOCKS
+#define ME_MOST_BLOCKS 65535
+#endif
+
 namespace medengine {
 namespace {
 
@@ -36,11 +44,14 @@ struct Column {
         lanes = 1 << share.lane_bits;
         lane = threadIdx.x & (lanes - 1);
         const unsigned width = out.size[2], area = width * out.size[1];
-        const unsigned place = blockIdx.x * (block_threads >> share.lane_bits) + (threadIdx.x >> share.lane_bits);
+        const unsigned place =
+            blockIdx.x * (block_threads >> share.lane_bits) + (threadIdx.x >> share.lane_bits);
         const unsigned held = least(place, area - 1);
         const int first = share.first_plane + blockIdx.y * depth;
         n = share.first_item + blockIdx.z;
-        ME_UNROLL for (int d = 0; d < depth; ++d) z[d] = least(first + d, out.size[0] - 1);
+        ME_UNROLL for (int d = 0; d < depth; ++d) {
+            z[d] = least(first + d, out.size[0] - 1);
+        }
         y = held / width;
         x = held % width;
         planes = place < area ? least(depth, out.size[0] - first) : 0;
@@ -66,15 +77,18 @@ inline int lane_bits_for(const Tensor& out, int depth, int pack) {
 
 // `pack` channels go to a lane at a time.
 template <class Job>
-void launch_columns(void (*kernel)(Launch<Job>), const Job& job, const Tensor& out, int depth, int pack, Place place) {
-    constexpr int64_t most = 65535;  // blocks along a grid's second and third axis
+void launch_columns(void (*kernel)(Launch<Job>), const Job& job, const Tensor& out, int depth, int pack,
+                    Place place) {
+    constexpr int64_t most = ME_MOST_BLOCKS;
     const int bits = lane_bits_for(out, depth, pack), places = block_threads >> bits;
     const int64_t across = (int64_t(out.size[1]) * out.size[2] + places - 1) / places;
     const int64_t layers = (out.size[0] + depth - 1) / depth;
     for (int64_t n = 0; n < out.batch; n += most) {
         for (int64_t layer = 0; layer < layers; layer += most) {
-            const dim3 blocks(unsigned(across), unsigned(least(most, layers - layer)), unsigned(least(most, out.batch - n)));
-            launch(kernel, blocks, block_threads, place.stream, Launch<Job>{job, {bits, int(layer * depth), n}});
+            const dim3 blocks(unsigned(across), unsigned(least(most, layers - layer)),
+                              unsigned(least(most, out.batch - n)));
+            launch(kernel, blocks, block_threads, place.stream,
+                   Launch<Job>{job, {bits, int(layer * depth), n}});
         }
     }
 }
@@ -92,17 +106,20 @@ bool packs(const Tensor& tensor) {
 }
 
 template <class F, int depth, class R>
-__device__ __forceinline__ void read_dense(const Tensor& field, const Column<depth>& column, Point<R>* points) {
+__device__ __forceinline__ void read_dense(const Tensor& field, const Column<depth>& column,
+                                           Point<R>* points) {
     ME_UNROLL for (int d = 0; d < depth; ++d) {
-        ME_UNROLL for (int a = 0; a < 3; ++a) points[d].shift[a] = widen<R>(*column.template in<const F>(field, a, d));
+        ME_UNROLL for (int a = 0; a < 3; ++a) {
+            points[d].shift[a] = widen<R>(*column.template in<const F>(field, a, d));
+        }
     }
 }
 
 template <int depth, class R>
 __device__ __forceinline__ void read_coarse(const Warp& job, const Column<depth>& column, Point<R>* points) {
     const Knots<R> y = knots_at<R>(job.stretch[1], column.y), x = knots_at<R>(job.stretch[2], column.x);
-    // Rolled up, for the sake of build time and registers; the selects keep `points` out of local memory.
-    _Pragma("unroll 1") for (int step = 0; step < 3 * depth; ++step) {
+    // Selects, in place of an index, keep `points` out of local memory.
+    ME_ROLLED for (int step = 0; step < 3 * depth; ++step) {
         const Knots<R> z = knots_at<R>(job.stretch[0], least(column.z[0] + step / 3, column.z[depth - 1]));
         const R* component = job.field.channel<R>(column.n, step % 3);
         const R shift = mix(between_rows(component, job.field, z, y, x.low),
@@ -115,7 +132,9 @@ __device__ __forceinline__ void read_coarse(const Warp& job, const Column<depth>
 
 template <int depth, class R>
 __device__ __forceinline__ void read_points(const Warp& job, const Column<depth>& column, Point<R>* points) {
-    ME_UNROLL for (int d = 0; d < depth; ++d) points[d] = {{column.z[d], column.y, column.x}, {}};
+    ME_UNROLL for (int d = 0; d < depth; ++d) {
+        points[d] = {{column.z[d], column.y, column.x}, {}};
+    }
     if (job.coarse) read_coarse(job, column, points);
     else if (job.field.dtype == Dtype::float32) read_dense<float>(job.field, column, points);
     else if (job.field.dtype == Dtype::float64) read_dense<double>(job.field, column, points);

@@ -15,8 +15,9 @@ namespace medengine {
 template <class R>
 struct Integers {
     using type = int;
+    static ME_INLINE R floor(R value) { return std::floor(value); }
     static ME_INLINE int truncate(R value) { return int(value); }
-    static ME_INLINE R to_real(int value) { return R(value); }
+    static ME_INLINE bool any(bool holds) { return holds; }
 };
 
 template <class R>
@@ -34,7 +35,9 @@ struct Point {
     Int<R> whole[3];
     R shift[3];
 
-    ME_INLINE auto lost() const { return (shift[0] != shift[0]) | (shift[1] != shift[1]) | (shift[2] != shift[2]); }
+    ME_INLINE auto lost() const {
+        return (shift[0] != shift[0]) | (shift[1] != shift[1]) | (shift[2] != shift[2]);
+    }
 };
 
 // The voxel at or below a point along one axis, and the way on to the next, from 0 to 1.
@@ -47,9 +50,8 @@ struct Split {
 template <class R>
 ME_INLINE Split<R> split(Int<R> whole, R shift) {
     const R far = R{} + 0x1p30f, held = limit(shift, -far, far);
-    const Int<R> truncated = Integers<R>::truncate(held);
-    const R rest = held - Integers<R>::to_real(truncated);
-    return {whole + truncated + (rest < 0 ? Int<R>{} - 1 : Int<R>{}), rest < 0 ? rest + 1 : rest};
+    const R below = Integers<R>::floor(held);
+    return {whole + Integers<R>::truncate(below), held - below};
 }
 
 // Ties go up, as in ITK and scipy.
@@ -70,19 +72,26 @@ template <class R>
 struct Pair {
     Int<R> low;
     R weight[2];
+
+    ME_INLINE R cover() const { return weight[0] + weight[1]; }
+    ME_INLINE R sum(R first, R second) const { return times(weight[0], first) + times(weight[1], second); }
 };
 
 // Weighs voxels `index` and `index + 1` by a and b. At an edge the pair slides inside and the weights follow
 // their voxels; the weight of a voxel outside is dropped or, with `border`, given to the edge.
 template <class R>
 ME_INLINE Pair<R> pair_at(Int<R> index, R a, R b, int size, bool border) {
-    const R none = {}, both = a + b;
-    const Int<R> low = limit(index, Int<R>{}, Int<R>{} + (size > 1 ? size - 2 : 0)), slid = index - low;
-    const R before = border ? (slid < 0 ? both : none) : (slid == -1 ? b : none);
-    const R after = border ? (slid > 0 ? both : none) : (slid == 1 ? a : none);
-    const R first = slid == 0 ? a : before, second = slid == 0 ? b : after;
-    if (size == 1) return {low, {border ? both : first, none}};
-    return {low, {first, second}};
+    const R none = {};
+    const Int<R> zero = {};
+    if (border) {
+        const auto beyond = (index < 0) | (index > size - 2);
+        a = beyond ? a + b : a;
+        b = beyond ? none : b;
+        index = limit(index, zero, zero + (size - 1));
+    }
+    const Int<R> low = limit(index, zero, zero + (size > 1 ? size - 2 : 0)), slid = index - low;
+    const R first = slid == 0 ? a : (slid == -1 ? b : none), second = slid == 0 ? b : (slid == 1 ? a : none);
+    return {low, {first, size > 1 ? second : none}};
 }
 
 template <class R>
@@ -97,29 +106,53 @@ struct Cell {
     Pair<R> axis[3];
     R outside;  // the weight of the padding; NaN for a lost point
 
-    ME_INLINE int64_t offset(const Tensor& x) const { return x.offset(axis[0].low, axis[1].low, axis[2].low); }
+    ME_INLINE int64_t offset(const Tensor& x) const {
+        return x.offset(axis[0].low, axis[1].low, axis[2].low);
+    }
     ME_INLINE R weight(int k) const {
         return axis[0].weight[k >> 2] * axis[1].weight[k >> 1 & 1] * axis[2].weight[k & 1];
     }
-    ME_INLINE R cover(int a) const { return axis[a].weight[0] + axis[a].weight[1]; }
-    ME_INLINE R cover() const { return cover(0) * cover(1) * cover(2); }
 };
 
 ME_INLINE int64_t corner(const Tensor& x, int k) {
     return int64_t(k >> 2) * x.step(0) + int64_t(k >> 1 & 1) * x.step(1) + int64_t(k & 1) * x.step(2);
 }
 
+// The cell of a point as if the volume had no edge.
+template <class R>
+ME_INLINE Cell<R> open_cell(const Point<R>& point) {
+    Cell<R> cell = {};
+    ME_UNROLL for (int a = 0; a < 3; ++a) {
+        const Split<R> at = split(point.whole[a], point.shift[a]);
+        cell.axis[a] = {at.index, {1 - at.fraction, at.fraction}};
+    }
+    return cell;
+}
+
+// A lost point counts: `split` puts it far outside.
+template <class R>
+ME_INLINE bool leaves(const Cell<R>& open, const Tensor& x) {
+    Int<R> beyond = {};
+    ME_UNROLL for (int a = 0; a < 3; ++a) {
+        beyond |= (open.axis[a].low < 0) | (open.axis[a].low > x.size[a] - 2);
+    }
+    return Integers<R>::any(beyond);
+}
+
 template <class R>
 ME_INLINE Cell<R> locate(const Point<R>& point, const Tensor& x, bool border) {
-    Cell<R> cell;
+    Cell<R> cell = open_cell(point);
+    if (!leaves(cell, x)) return cell;
     ME_UNROLL for (int a = 0; a < 3; ++a) {
-        cell.axis[a] = linear_pair(point.whole[a], point.shift[a], x.size[a], border);
+        const Pair<R> open = cell.axis[a];
+        cell.axis[a] = pair_at(open.low, open.weight[0], open.weight[1], x.size[a], border);
     }
     const auto lost = point.lost();
     ME_UNROLL for (int side = 0; side < 2; ++side) {
         cell.axis[0].weight[side] = lost ? R{} : cell.axis[0].weight[side];
     }
-    cell.outside = lost ? R{} + std::numeric_limits<float>::quiet_NaN() : 1 - cell.cover();
+    const R cover = cell.axis[0].cover() * cell.axis[1].cover() * cell.axis[2].cover();
+    cell.outside = lost ? R{} + std::numeric_limits<float>::quiet_NaN() : 1 - cover;
     return cell;
 }
 
@@ -149,7 +182,9 @@ struct alignas(sizeof(T) * count) Pack {
 // Trilinear interpolation of `count` neighbouring channels, without the padding. `first` is corner 0.
 template <int count, class T, class R>
 ME_INLINE void blend(const T* first, const Tensor& x, const Cell<R>& cell, R* sum) {
-    ME_UNROLL for (int j = 0; j < count; ++j) sum[j] = 0;
+    ME_UNROLL for (int j = 0; j < count; ++j) {
+        sum[j] = 0;
+    }
     ME_UNROLL for (int k = 0; k < 8; ++k) {
         const R weight = cell.weight(k);
         const auto pack = *reinterpret_cast<const Pack<T, count>*>(first + corner(x, k));
@@ -169,14 +204,24 @@ struct Moments {
 template <class R>
 ME_INLINE void slope(const Point<R>& point, const Tensor& x, bool border, R fill, const Moments<R>& moments,
                      R* gradient) {
-    const Cell<R> cell = locate(point, x, border);
+    const Cell<R> open = open_cell(point), cell = locate(point, x, border);
+    Pair<R> change[3];  // the derivatives of the weights
     ME_UNROLL for (int a = 0; a < 3; ++a) {
-        Cell<R> change = cell;
-        const Int<R> index = split(point.whole[a], point.shift[a]).index;
-        change.axis[a] = pair_at(index, R{} - 1, R{} + 1, x.size[a], border);
-        R sum = times(-change.cover(), fill * moments.total);
-        ME_UNROLL for (int k = 0; k < 8; ++k) sum += times(change.weight(k), moments.corner[k]);
-        gradient[a] = point.lost() ? R{} : sum;
+        change[a] = {open.axis[a].low, {R{} - 1, R{} + 1}};
+    }
+    if (leaves(open, x)) {
+        ME_UNROLL for (int a = 0; a < 3; ++a) {
+            change[a] = pair_at(open.axis[a].low, R{} - 1, R{} + 1, x.size[a], border);
+        }
+    }
+    const auto lost = point.lost();
+    const R* at = moments.corner;
+    ME_UNROLL for (int a = 0; a < 3; ++a) {
+        const Pair<R> u = a == 0 ? change[0] : cell.axis[0], v = a == 1 ? change[1] : cell.axis[1];
+        const Pair<R> w = a == 2 ? change[2] : cell.axis[2];
+        const R inside = u.sum(v.sum(w.sum(at[0], at[1]), w.sum(at[2], at[3])),
+                               v.sum(w.sum(at[4], at[5]), w.sum(at[6], at[7])));
+        gradient[a] = lost ? R{} : inside - times(u.cover() * v.cover() * w.cover(), fill * moments.total);
     }
 }
 
@@ -209,59 +254,6 @@ template <class Word>
 ME_INLINE Word picked(Word value, int state, const Words& words) {
     const Word keep = Word(0) - Word(state == pick_inside);  // a branch here would be hard to predict
     return (value & keep) | (Word(state == pick_outside ? words.fill : words.lost) & ~keep);
-}
-
-// The 4 x 4 x 4 voxels around a point, weighted by the Catmull-Rom spline.
-template <class R>
-struct CubicCell {
-    int64_t offset[3][4];
-    R weight[3][4];
-    R outside;
-};
-
-template <class R>
-ME_INLINE void catmull_rom(R t, R* weight) {
-    const R s = 1 - t;
-    weight[0] = R(-0.5) * t * s * s;
-    weight[1] = s * (1 + t - R(1.5) * t * t);
-    weight[2] = t * (1 + s - R(1.5) * s * s);
-    weight[3] = R(-0.5) * s * t * t;
-}
-
-template <class R>
-ME_INLINE CubicCell<R> locate_cubic(const Point<R>& point, const Tensor& x, bool border) {
-    CubicCell<R> cell;
-    R cover = 1;
-    ME_UNROLL for (int a = 0; a < 3; ++a) {
-        const Split<R> at = split(point.whole[a], point.shift[a]);
-        catmull_rom(at.fraction, cell.weight[a]);
-        R dropped = 0;
-        ME_UNROLL for (int k = 0; k < 4; ++k) {
-            const int index = at.index + k - 1, held = clamp(index, 0, x.size[a] - 1);
-            const bool kept = border | (held == index);
-            cell.offset[a][k] = int64_t(held) * x.stride[a];
-            dropped += kept ? R(0) : cell.weight[a][k];
-            cell.weight[a][k] = (kept & !point.lost()) ? cell.weight[a][k] : R(0);
-        }
-        const bool beyond = ((at.index < -2) | (at.index > x.size[a])) & !border;
-        cover *= beyond ? R(0) : 1 - dropped;
-    }
-    cell.outside = point.lost() ? std::numeric_limits<R>::quiet_NaN() : 1 - cover;
-    return cell;
-}
-
-template <class T, class R>
-ME_INLINE R blend_cubic(const T* channel, const CubicCell<R>& cell) {
-    R sum = 0;
-    ME_UNROLL for (int row = 0; row < 16; ++row) {
-        const T* start = channel + cell.offset[0][row >> 2] + cell.offset[1][row & 3];
-        R along = 0;
-        ME_UNROLL for (int k = 0; k < 4; ++k) {
-            along += times(cell.weight[2][k], widen<R>(start[cell.offset[2][k]]));
-        }
-        sum += times(cell.weight[0][row >> 2] * cell.weight[1][row & 3], along);
-    }
-    return sum;
 }
 
 }  // namespace medengine

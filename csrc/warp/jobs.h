@@ -1,6 +1,8 @@
 // What the kernels are asked to do. medengine.ops checks shapes, dtypes and limits before it calls.
 #pragma once
 
+#include <cmath>
+
 #include "common/elements.h"
 
 namespace medengine {
@@ -49,8 +51,8 @@ struct Warp {
 
 // The gradients of a warp whose `out` holds the incoming gradient. Those with null data are skipped.
 struct Gradients {
-    Tensor x;      // Real<T>, dense, not yet cleared; int64 where `scale` is given
-    Tensor field;  // Real<T> (N, 3, D, H, W) at the size of `out`, contiguous
+    Tensor x;             // Real<T>, dense, not yet cleared; int64 where `scale` is given
+    Tensor field;         // Real<T> (N, 3, D, H, W) at the size of `out`, contiguous
     const double* scale;  // CUDA only: sum in fixed point, in units of 1 / *scale
 };
 

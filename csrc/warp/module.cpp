@@ -9,6 +9,7 @@
 
 #ifdef _OPENMP
 #include <omp.h>
+#include <unistd.h>
 #endif
 
 #include "warp/jobs.h"
@@ -57,21 +58,30 @@ Kernels kernels_for(const Place& place) {
 // Small jobs get fewer threads: waking one costs about as much as this many elements.
 constexpr int64_t elements_per_thread = 8192;
 
-Place place_of(const Where& where, int64_t elements) {
-    auto [threads, device, stream] = where;
+int threads_for([[maybe_unused]] int asked, [[maybe_unused]] int64_t elements) {
 #ifdef _OPENMP
-    if (threads == 0) threads = omp_get_max_threads();
+    const int threads =
+        int(clamp<int64_t>(elements / elements_per_thread, 1, asked ? asked : omp_get_max_threads()));
+    if (threads == 1) return 1;
+    // A forked child would wait for ever for the threads that its parent started.
+    static const pid_t starter = getpid();
+    return starter == getpid() ? threads : 1;
 #else
-    threads = 1;
+    return 1;
 #endif
-    return {int(clamp<int64_t>(elements / elements_per_thread, 1, threads)), device, reinterpret_cast<void*>(stream)};
+}
+
+Place place_of(const Where& where, int64_t elements) {
+    const auto [threads, device, stream] = where;
+    return {device < 0 ? threads_for(threads, elements) : 1, device, reinterpret_cast<void*>(stream)};
 }
 
 int64_t elements_of(const Tensor& tensor) { return tensor.batch * tensor.channels * tensor.voxels(); }
 
 Tensor tensor_of(const View& view) {
     const auto& [address, dtype, shape, strides] = view;
-    Tensor tensor = {reinterpret_cast<void*>(address), Dtype(dtype), shape[0], shape[1], strides[0], strides[1], {}, {}};
+    Tensor tensor = {
+        reinterpret_cast<void*>(address), Dtype(dtype), shape[0], shape[1], strides[0], strides[1], {}, {}};
     constexpr int64_t most = std::numeric_limits<int>::max();
     for (int a = 0; a < 3; ++a) {
         const int64_t size = shape[2 + a], stride = strides[2 + a];
@@ -98,8 +108,10 @@ Words words_of(Dtype dtype, double fill) {
     Words words = {};
     with_floating(dtype, [&](auto element) {
         using T = decltype(element);
-        using Word = std::conditional_t<sizeof(T) == 2, uint16_t, std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
-        words = {same_bits<Word>(narrow<T>(fill)), same_bits<Word>(narrow<T>(std::numeric_limits<double>::quiet_NaN()))};
+        using Word = std::conditional_t<sizeof(T) == 2, uint16_t,
+                                        std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
+        words = {same_bits<Word>(narrow<T>(fill)),
+                 same_bits<Word>(narrow<T>(std::numeric_limits<double>::quiet_NaN()))};
     });
     return words;
 }
@@ -122,7 +134,8 @@ Warp warp_of(const View& x, const View& field, const View& out, const Sampling& 
     return job;
 }
 
-void forward(const View& x, const View& field, const View& out, const Sampling& sampling, const Where& where) {
+void forward(const View& x, const View& field, const View& out, const Sampling& sampling,
+             const Where& where) {
     const Warp job = warp_of(x, field, out, sampling);
     const Place place = place_of(where, elements_of(job.out));
     kernels_for(place).forward(job, place);
@@ -138,9 +151,15 @@ void backward(const View& x, const View& field, const View& incoming, const Samp
     kernels_for(place).backward(job, gradients, place);
 }
 
-void shrink(const View& fine_view, const View& coarse_view, int axis, bool align_corners, const Where& where) {
+void shrink(const View& fine_view, const View& coarse_view, int axis, bool align_corners,
+            const Where& where) {
     const Tensor fine = tensor_of(fine_view), coarse = tensor_of(coarse_view);
-    Shrink job = {fine.data, coarse.data, fine.dtype, fine.batch * fine.channels, 1, fine.size[axis],
+    Shrink job = {fine.data,
+                  coarse.data,
+                  fine.dtype,
+                  fine.batch * fine.channels,
+                  1,
+                  fine.size[axis],
                   stretch_of(coarse.size[axis], fine.size[axis], align_corners)};
     for (int a = 0; a < axis; ++a) job.outer *= fine.size[a];
     for (int a = axis + 1; a < 3; ++a) job.inner *= fine.size[a];
@@ -149,8 +168,8 @@ void shrink(const View& fine_view, const View& coarse_view, int axis, bool align
 }
 
 void resample(const View& x, const View& out, const std::array<std::array<double, 4>, 3>& matrix,
-              const std::array<int, 3>& samples, const std::array<double, 3>& pitch, bool nearest, double fill,
-              const Where& where) {
+              const std::array<int, 3>& samples, const std::array<double, 3>& pitch, bool nearest,
+              double fill, const Where& where) {
     Resample job = {tensor_of(x), tensor_of(out), {}, {}, {}, nearest, true, float(fill), {}};
     job.words = words_of(job.out.dtype, fill);
     for (int a = 0; a < 3; ++a) {
@@ -179,7 +198,7 @@ PYBIND11_MODULE(warp, module) {
     module.def("simd", [] { return use_avx2 ? "avx2" : "portable"; });
     module.def("allow_avx2", [](bool allowed) { use_avx2 = allowed && has_avx2(); });
     module.attr("cuda") = has_cuda;
-    module.attr("DTYPES") = py::make_tuple("float32", "float64", "float16", "bfloat16", "uint8", "int16", "uint16",
-                                           "int32", "int8", "int64");
+    module.attr("DTYPES") = py::make_tuple("float32", "float64", "float16", "bfloat16", "uint8", "int16",
+                                           "uint16", "int32", "int8", "int64");
     module.attr("MODES") = py::make_tuple("nearest", "linear", "cubic");
 }

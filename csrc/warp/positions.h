@@ -56,17 +56,27 @@ ME_INLINE R share_of(const Stretch& stretch, int knot, int index) {
 struct Centre {
     int whole;
     float shift;
-    bool inside;
+    int inside;
 };
 
-ME_INLINE Centre centre_at(const Resample& job, int axis, int z, int y, int x) {
-    constexpr double slack = 1e-6;
+// A row of the output, along one axis of the input.
+struct Line {
+    double start, step, size;
+};
+
+ME_INLINE Line line_at(const Resample& job, int axis, int z, int y) {
     const double* row = job.matrix[axis];
-    const double position = row[0] * z + row[1] * y + row[3] + row[2] * x, size = job.x.size[axis];
-    // Rounding to float32 removes the matrix's round-off, so points on a tie all fall the same way.
-    const double held = clamp(position, -1.0, size);
+    return {row[0] * z + row[1] * y + row[3], row[2], double(job.x.size[axis])};
+}
+
+ME_INLINE Centre centre_at(const Line& line, int x) {
+    constexpr double slack = 1e-6;
+    const double position = line.start + line.step * x, held = clamp(position, -1.0, line.size);
     const int whole = int(held);
-    return {whole, float(held - whole + 1) - 1, bool((position >= -0.5 - slack) & (position <= size - 0.5 + slack))};
+    const double margin = 0.5 * line.size + slack - std::fabs(position - 0.5 * (line.size - 1));
+    // Going through a float32 near 1 removes the matrix's round-off, so points on a tie all fall the same
+    // way.
+    return {whole, float(held - whole + 1) - 1, float(margin) >= 0};
 }
 
 // From a voxel's centre to its sample k along `axis` of the output, in output voxels.
@@ -79,7 +89,8 @@ ME_INLINE float sample_shift(const Resample& job, int axis, int k) {
     const double* row = job.matrix[axis];
     const int line = k / job.samples[2];
     return float(row[0] * sample_step(job, 0, line / job.samples[1]) +
-                 row[1] * sample_step(job, 1, line % job.samples[1]) + row[2] * sample_step(job, 2, k % job.samples[2]));
+                 row[1] * sample_step(job, 1, line % job.samples[1]) +
+                 row[2] * sample_step(job, 2, k % job.samples[2]));
 }
 
 }  // namespace medengine

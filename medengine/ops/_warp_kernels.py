@@ -42,17 +42,23 @@ def view(tensor: Tensor) -> tuple[int, int, Sequence[int], Sequence[int]]:
 
 def layout(x: Tensor) -> torch.memory_format:
     """Results have their channels last if x has."""
-    last = x.stride(1) == 1 and x.shape[1] > 1 and not x.is_contiguous()
+    last = not x.is_contiguous() and x.stride(1) == 1 and x.shape[1] > 1
     return torch.channels_last_3d if last else torch.contiguous_format
 
 
 def empty(x: Tensor, size: Sequence[int], dtype: torch.dtype) -> Tensor:
     shape = x.shape
+    if x.is_contiguous():  # the quicker call, which shows on small tensors
+        return x.new_empty(shape[0], shape[1], *size, dtype=dtype)
     return torch.empty(shape[0], shape[1], *size, dtype=dtype, device=x.device, memory_format=layout(x))
 
 
 def real_type(tensor: Tensor) -> torch.dtype:
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def like(gradient: Tensor, tensor: Tensor) -> Tensor:
+    return gradient if gradient.dtype == tensor.dtype else gradient.to(tensor.dtype)
 
 
 def readable_field(x: Tensor, displacement: Tensor, size: Sequence[int]) -> Tensor:
@@ -95,10 +101,11 @@ def backward(
         zeros = [empty(x, x.shape[2:], x.dtype).zero_()] if needs_x else []
         return zeros + ([displacement.new_zeros(displacement.shape)] if needs_field else [])
     incoming = incoming.contiguous(memory_format=layout(x))
-    unordered = needs_x and place[1] >= 0 and torch.are_deterministic_algorithms_enabled()
-    scale = fixed_point_scale(incoming) if unordered else None
+    on_gpu = place[1] >= 0
+    exact = needs_x and on_gpu and torch.are_deterministic_algorithms_enabled()
+    scale = fixed_point_scale(incoming) if exact else None
     to_x = empty(x, x.shape[2:], real if scale is None else torch.int64) if needs_x else None
-    to_field = x.new_empty((len(x), 3, *size), dtype=real) if needs_field and mode == "linear" else None
+    to_field = x.new_empty(x.shape[0], 3, *size, dtype=real) if needs_field and mode == "linear" else None
     if to_x is not None or to_field is not None:
         field = readable_field(x, displacement, size)
         native.backward(
@@ -113,9 +120,9 @@ def backward(
         )
     gradients = []
     if to_x is not None:
-        gradients.append((to_x if scale is None else to_x.double().div_(scale)).to(x.dtype))
+        gradients.append(like(to_x if scale is None else to_x.double().div_(scale), x))
     if to_field is not None:
-        gradients.append(shrink(to_field, displacement.shape[2:], align_corners).to(displacement.dtype))
+        gradients.append(like(shrink(to_field, displacement.shape[2:], align_corners), displacement))
     elif needs_field:
         gradients.append(displacement.new_zeros(displacement.shape))
     return gradients
@@ -132,6 +139,8 @@ def fixed_point_scale(incoming: Tensor) -> Tensor:
 
 def shrink(gradient: Tensor, knots: Sequence[int], align_corners: bool) -> Tensor:
     """From the gradient of an upsampled field to that of its knots."""
+    if gradient.shape[2:] == knots:
+        return gradient
     for axis, count in enumerate(knots):
         shape = list(gradient.shape)
         if shape[2 + axis] != count:

@@ -214,6 +214,21 @@ assert not {"torch", "scipy"} & sys.modules.keys()
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_worker_does_not_wait_for_its_parents_threads():
+    code = """
+import multiprocessing, numpy
+from medengine import ops, grid, image
+place = grid.Grid.upright((40, 40, 40), 1)
+def total():
+    return ops.resample(image.Image(numpy.ones(place.shape), place), place, threads=2).array.sum()
+expected = total()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply_async(total).get(60) == expected
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_wrong_calls():
     with pytest.raises(ValueError, match="cannot hold fill=-1"):
         row(np.array([1], np.uint8), 1, 0, 1, Labels, fill=-1)

@@ -87,8 +87,8 @@ def test_volumes_of_many_blocks_under_a_smooth_field(device, shape, layout):
 
 
 @pytest.mark.parametrize("shape", [(70_000, 1, 1, 1, 1), (1, 1, 270_000, 1, 1)])
-def test_batches_and_depths_past_the_limits_of_a_cuda_grid(device, shape):
-    x = randn(*shape, device=device)
+def test_batches_and_depths_past_the_limits_of_a_cuda_grid(real_device, shape):
+    x = randn(*shape, device=real_device)
     assert torch.equal(warp(x, x.new_zeros(shape[0], 3, *shape[2:])), x)
 
 

@@ -8,6 +8,9 @@
 #include <cstring>
 #include <vector>
 
+// Far below the real limit, so that small tensors take several launches.
+#define ME_MOST_BLOCKS 2
+
 #define __global__
 #define __device__
 #define __forceinline__ inline
@@ -48,8 +51,9 @@ T __shfl_down_sync(unsigned, T value, unsigned apart, unsigned width) {
 }
 
 template <class Job>
-cudaError_t cudaLaunchKernel(void (*kernel)(Job), dim3 blocks, dim3 threads, void** arguments, size_t, cudaStream_t) {
-    if (!blocks.x || !blocks.y || !blocks.z || blocks.x >> 31 || blocks.y >> 16 || blocks.z >> 16) {
+cudaError_t cudaLaunchKernel(void (*kernel)(Job), dim3 blocks, dim3 threads, void** arguments, size_t,
+                             cudaStream_t) {
+    if (!blocks.x || !blocks.y || !blocks.z || blocks.y > ME_MOST_BLOCKS || blocks.z > ME_MOST_BLOCKS) {
         return cudaErrorInvalidConfiguration;
     }
     shuffled.resize(threads.x);
