@@ -80,9 +80,7 @@ def throughput(scans: list[Path], count: int, folder: Path) -> None:
     warm, measured = warm_engine(scans, folder / "warm")
     ours = [io.read_result(folder / "cohort" / f"c{at}")["measurements"] for at in range(len(scans))]
     same = sum(one == other for one, other in zip(ours, measured, strict=True))
-    print(
-        f"warm Engine: {warm.mean():.3f} s a scan; {warm.mean() / each:.2f}x; {same} of {len(scans)} identical"
-    )
+    print(f"warm Engine: {warm.mean():.3f} s a scan; {warm.mean() / each:.2f}x; {same} of {len(scans)} same")
     loop = shell_loop(scans[::LOOP_STEP], folder / "loop")
     print(f"shell loop over {len(scans[::LOOP_STEP])}: {loop:.3f} s a scan; {loop / each:.2f}x", flush=True)
 

@@ -134,7 +134,7 @@ def write_table(path: AnyPath, columns: Mapping[str, Collection[Any]]) -> None:
 def _cell(value: Any) -> str:
     if value is None:
         return ""
-    if isinstance(value, numbers.Real):
+    if type(value) is float or isinstance(value, numbers.Real):  # The first test is much the quicker.
         return "" if math.isnan(value) else str(value)
     text = f"'{value}" if _FORMULA.match(str(value)) else str(value)
     # Quotes also mark an ID such as 007 as text, for the programs that heed them.
