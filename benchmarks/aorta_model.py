@@ -12,10 +12,15 @@ from pathlib import Path
 
 import aorta_stress as stress
 import numpy as np
+import torch
 from aorta_stress import Scan, Site
+from scipy import ndimage
 
-from medengine import Engine, Result, io, learning
+from medengine import Engine, Grid, Result, io, learning
 from medengine_aorta.pipeline import STRUCTURES
+from medengine_aorta.segmenter import classify
+from medengine_aorta.synthetic import generate_chest
+from medengine_aorta.training.preprocessing import resample_ct
 
 SITES = ("mid_ascending", "mid_descending")
 NEAR_MM = 20
@@ -131,6 +136,21 @@ def figures(row: io.CaseRow, runs: dict[str, Run]) -> Figures:
     yield from aneurysms(scan, sites, runs, row.values["contrast"] == "yes")
 
 
+def strays(data: Path, engine: Engine, folder: Path | None) -> Iterator[tuple[str, float]]:
+    """The network alone on an uncropped test scan, and the pipeline on generated chests that it never saw."""
+    network = engine.prepare("aorta", model=folder).methods["segmentation"]
+    ct = io.read_image(data / "aorta" / "whole" / "lidc_0063.nii.gz", modality="CT")
+    grid = Grid.covering(*ct.grid.bounds_mm, network.preprocessing.spacing_mm)
+    hu = torch.from_numpy(resample_ct(ct, grid, network.runtime).array).to(network.runtime.torch_device())
+    pieces, _ = ndimage.label(classify(network.network, network.preprocessing, hu)[1].cpu().numpy() > 0.5)
+    volumes_ml = np.sort(np.bincount(pieces.ravel())[1:]) * grid.voxel_volume_mm3 / 1000
+    yield "stray marks on a whole scan, ml", float(volumes_ml[:-1].sum())
+    for seed, contrast in ((1, True), (2, False)):
+        chest = generate_chest(seed, contrast=contrast)
+        truth = engine.run("aorta", input=chest.ct, mask=chest.labels)
+        yield "Dice, generated chests", overlap(engine.run("aorta", input=chest.ct, model=folder), truth)
+
+
 def describe(title: str, values: list[float]) -> str:
     if title.startswith("Dice"):
         return f"{np.mean(values):.3f}, lowest {min(values):.3f}"
@@ -160,6 +180,9 @@ def main() -> None:
                 found[title][model].append(value)
                 if call.verbose:
                     print(f"{row.case}, {model}, {title}: {value:.4f}", flush=True)
+    for name, folder in zip(runs, call.model, strict=True):
+        for title, value in () if call.cases else strays(call.data, engine, folder):
+            found[title][name].append(value)
     print("| figure (mean, or mean absolute error) |", " | ".join(runs), "|\n|---|" + "---|" * len(runs))
     for title, by_model in found.items():
         print(f"| {title} |", " | ".join(describe(title, by_model[model]) for model in runs), "|")

@@ -37,12 +37,13 @@ class Scan:
 
 
 def stretched(scan: Scan, site: Site, diameter_mm: float) -> Scan:
-    """Magnified about the vessel's straight axis, fading along it and away from it."""
+    """Magnified about the vessel's straight axis into a bell, 63 mm long at half its height."""
     box, offsets = scan.around(site, 115)
     along = offsets @ site.tangent
     outward = offsets - along[..., None] * site.tangent
-    beyond = np.maximum(np.linalg.norm(outward, axis=-1) - diameter_mm / 2, 0)
-    shrink = (1 - site.diameter_mm / diameter_mm) * np.exp(-((along / 38) ** 2) - (beyond / 32) ** 2)
+    width = site.diameter_mm + (diameter_mm - site.diameter_mm) * np.exp(-((along / 38) ** 2))
+    beyond = np.maximum(np.linalg.norm(outward, axis=-1) - width / 2, 0)
+    shrink = (1 - site.diameter_mm / width) * np.exp(-((beyond / 32) ** 2))
     index = np.moveaxis(scan.ct.grid.to_index(site.point_mm + offsets - outward * shrink[..., None]), -1, 0)
     hu, labels = scan.ct.array.astype(np.float32), scan.labels.array.copy()
     hu[box] = ndimage.map_coordinates(hu, index, order=1, mode="nearest")

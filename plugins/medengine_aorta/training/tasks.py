@@ -31,6 +31,7 @@ GENERATED_SHARE = 0.07
 WIDE_SHARE = 0.35
 FINE_BLOCKS_EVERY = 4
 FOCAL_WEIGHT = 5
+GAN_RATE, GAN_BETAS = 2e-4, (0.5, 0.999)
 
 
 class Batch(NamedTuple):
@@ -148,8 +149,11 @@ class DeepVoxTask(PaperTask):
         )
 
     def optimisers(self, network: nn.Module) -> Mapping[str, Optimizer]:
-        rate, players = self.settings.learning_rate or 2e-4, {"generator": network, **self.helpers}
-        return {name: Adam(player.parameters(), rate, (0.5, 0.999)) for name, player in players.items()}
+        # The discriminator has no normalisation and diverges at the rates that suit a narrow generator.
+        return {
+            "generator": Adam(network.parameters(), self.settings.learning_rate or GAN_RATE, GAN_BETAS),
+            "discriminator": Adam(self.helpers["discriminator"].parameters(), GAN_RATE, GAN_BETAS),
+        }
 
     def losses(self, network: nn.Module, batch: Batch) -> Iterator[tuple[str, Tensor]]:
         def verdict(mask: Tensor) -> Tensor:
