@@ -30,7 +30,7 @@ class Classifier:
     labels: Mapping[str, int]
 
     def __call__(self, hu: Tensor) -> Tensor:
-        """Clipped phases (C, z, y, x) to probabilities (classes, z, y, x), in windows of the training size."""
+        """Clipped phases (C, z, y, x) to probabilities (classes, z, y, x), by windows of a patch's size."""
         window = [self.preprocessing.patch_voxels] * 3
         return learning.predict(
             self._window, hu, window=window, multiple=window, overlap=OVERLAP, fill=LOW_HU

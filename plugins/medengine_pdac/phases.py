@@ -42,8 +42,8 @@ def _check_pair(venous: Image, arterial: Image) -> None:
     ours, theirs = venous.grid.bounds_mm, arterial.grid.bounds_mm
     if (np.minimum(ours[1], theirs[1]) - np.maximum(ours[0], theirs[0])).min() < LEAST_OVERLAP_MM:
         raise InputError(
-            f"{arterial.source.name}: the arterial phase ({arterial.grid.describe_extent()}) does not overlap "
-            f"the venous phase ({venous.grid.describe_extent()}) by {LEAST_OVERLAP_MM} mm"
+            f"{arterial.source.name}: the arterial phase ({arterial.grid.describe_extent()}) does not "
+            f"overlap the venous phase ({venous.grid.describe_extent()}) by {LEAST_OVERLAP_MM} mm"
         )
     if np.array_equal(venous.upright().array, arterial.upright().array):
         raise InputError(f"{arterial.source.name}: the arterial and the venous phase are the same scan")
@@ -53,8 +53,8 @@ def _check_order(venous: Image, aligned: Image) -> tuple[Flag, ...]:
     tissue, vessels = contrast_gains_hu(venous, aligned)
     if tissue > CLEAR_TISSUE_HU and vessels < -CLEAR_VESSEL_HU:
         raise InputError(
-            f"{venous.source.name}: the phases look swapped, since this venous scan has the brighter arteries "
-            "and the darker organs; exchange venous and arterial, or set check_phases=false"
+            f"{venous.source.name}: the phases look swapped, since this venous scan has the brighter "
+            "arteries and the darker organs; exchange venous and arterial, or set check_phases=false"
         )
     if tissue < CLEAR_TISSUE_HU and vessels > CLEAR_VESSEL_HU:
         return ()

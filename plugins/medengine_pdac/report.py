@@ -40,8 +40,9 @@ def _rows(measurements: Mapping[str, Any]) -> dict[str, Any]:
         "tumour found": measurements["positive"],
         "case score": measurements.get("case_score"),
         "pancreas volume, ml": measurements["volume_ml"],
-        "duct diameter, mm": measurements.get("duct", {}).get("max_diameter_mm"),
     }
+    if "max_diameter_mm" in measurements.get("duct", ()):
+        rows["duct diameter, mm"] = measurements["duct"]["max_diameter_mm"]
     for number, lesion in enumerate((measurements["lesions"] or [])[:MOST_TUMOURS], start=1):
         rows[f"tumour {number} diameter, mm"] = lesion["max_diameter_mm"]
         rows[f"tumour {number} volume, ml"] = lesion["volume_ml"]

@@ -42,6 +42,7 @@ ORGANS = {
 }
 # Each split has seeds of its own, so that a larger split never takes another's cases. The demo's is 0.
 FIRST_SEEDS = {"train": 100_000, "val": 200_000, "test": 300_000}
+SIZES = {"train": 120, "val": 24, "test": 80}
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def write_cohort(folder: Path, sizes: Mapping[str, int]) -> Path:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Write a generated cohort and its cases.csv.")
     parser.add_argument("out", type=Path)
-    for split, size in {"train": 120, "val": 24, "test": 80}.items():
+    for split, size in SIZES.items():
         parser.add_argument(f"--{split}", type=int, default=size, help=f"the number of cases [{size}]")
     given = vars(parser.parse_args())
     print(write_cohort(given.pop("out"), given))

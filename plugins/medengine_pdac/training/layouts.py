@@ -47,7 +47,7 @@ def _panorama(folder: Path) -> Iterator[learning.Example]:
 
 
 def _case_folders(folder: Path) -> Iterator[learning.Example]:
-    """A folder for each case, with `venous.*`, `labels.*` and perhaps `arterial.*`; unlabelled ones are not."""
+    """A folder for each case, with `venous.*`, `labels.*` and perhaps `arterial.*`; others are skipped."""
     for case in sorted(path for path in folder.glob("[!.]*") if path.is_dir()):
         named = {
             path.name.partition(".")[0].casefold(): path for path in sorted(case.iterdir(), reverse=True)

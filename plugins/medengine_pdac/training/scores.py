@@ -18,7 +18,7 @@ def of_case(found: Segmentation, truth: Labels) -> dict[str, Any]:
     labels = learning.on_grid(found.labels, truth.grid)
     present = [name for name in ("duct", "tumour") if truth.select(name).array.any()]
     scored = [name for name in present if name in labels.names]
-    # Where only one side knows the duct, it is part of the pancreas on the other; likewise an untrained tumour.
+    # A duct that only one side knows, or an untrained tumour, is part of the pancreas.
     gland = ["pancreas", *["duct"] * ("duct" not in scored), *["tumour"] * ("tumour" not in labels.names)]
     dice = {name: learning.dice(labels.select(name).array, truth.select(name).array) for name in scored}
     verdict = judge(found)

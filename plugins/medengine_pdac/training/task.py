@@ -21,6 +21,8 @@ from medengine_pdac.training.settings import TrainingSettings
 # Of the samples, those around a voxel of each label. The rest lie anywhere.
 SHARES = {"tumour": 0.4, "duct": 0.1, "pancreas": 0.25}
 OPEN_CASES = 128
+# Most voxels are background, and a network that starts out knowing it needs fewer steps.
+BACKGROUND_LOGIT = 2.5
 
 
 class AlignmentTask(learning.Task):
@@ -28,14 +30,17 @@ class AlignmentTask(learning.Task):
         self, name: str, settings: TrainingSettings, preprocessing: Preprocessing, labels: Mapping[str, int]
     ) -> None:
         widths = [settings.width * 2**level for level in range(settings.downsamplings + 1)]
-        super().__init__(name, {"kind": name, "widths": widths}, settings.steps)
+        aligns = {"matching": settings.matching} if name in ("late", "slow") else {}
+        super().__init__(name, {"kind": name, "widths": widths, **aligns}, settings.steps)
         self.settings, self.preprocessing, self.labels = settings, preprocessing, labels
         self.arrays = functools.lru_cache(OPEN_CASES)(
             lambda case: [case[key] for key in ("labels", *READS[name])]
         )
 
     def build(self, architecture: Mapping[str, Any]) -> nn.Module:
-        return build(architecture)
+        network = build(architecture)
+        network.head.bias.data[0] += BACKGROUND_LOGIT
+        return network
 
     def begin(self, network: nn.Module) -> None:
         self.centres = {
