@@ -23,6 +23,7 @@ ROOT_MM, END_MM = 25, 5
 WAIST_MM, ROOT_WAIST_MM = 1.8, 4.0
 SIDE_SLOPE, CLIFF_SLOPE, STEP_SLOPE = 1.3, 2.0, 1.8
 LONGEST_LOBE_MM = 45
+FUNNEL_MM = 20
 FLATNESS = 1.7
 NARROWEST_MM, WIDEST_MM = 6, 130
 NOT_BLOOD_HU = -60
@@ -47,7 +48,7 @@ def checked(
     thoracic[workup.first : workup.last + 1] = True
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         faults = [*_gaps(workup), *_content(workup.profile, ct), *_certainty(workup.profile, probability)]
-        faults += [] if trust_shape else _shape(workup.profile)
+        faults += [] if trust_shape else _shape(workup)
     for fault in faults:
         near = ndimage.binary_dilation(fault.rows, iterations=MARGIN_MM)
         for run in runs(near):
@@ -88,7 +89,8 @@ def _gaps(workup: Workup) -> Iterator[Fault]:
     )
 
 
-def _shape(profile: ops.Profile) -> Iterator[Fault]:
+def _shape(workup: Workup) -> Iterator[Fault]:
+    profile, arch = workup.profile, workup.spans["arch"]
     inner = np.zeros(len(profile), bool)
     inner[ROOT_MM:-END_MM] = True
     radii, longest = profile.radii_mm, profile.max_diameter_mm
@@ -99,6 +101,8 @@ def _shape(profile: ops.Profile) -> Iterator[Fault]:
     stuck_on = ndimage.grey_closing(lobed | (one_sided > CLIFF_SLOPE), LONGEST_LOBE_MM, mode="nearest")
     either = "a leak into a neighbour, or a saccular aneurysm"
     yield Fault("leak", stuck_on, f"has a second lobe: {either} (then set trust_shape=true)", True)
+    # The funnels of the arch's branches are bulges of this kind.
+    one_sided[max(arch.start - FUNNEL_MM, 0) : arch.stop] = 0
     yield Fault("implausible_shape", one_sided > SIDE_SLOPE, f"bulges on one side: {either}", False)
     step = np.median(slope, axis=1) > STEP_SLOPE
     yield Fault("implausible_shape", step & inner, "changes its width abruptly", False)

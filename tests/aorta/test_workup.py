@@ -62,7 +62,7 @@ def test_the_result_stops_at_the_diaphragm(baseline, chest):
     hiatus = baseline.landmarks["hiatus"]["point_mm"][2]
     behind = chest.ct[chest.ct.grid.box_around([(-70, 40, -172), (70, 98, 0)])]
     lung = Image(behind.array < -600, behind.grid)
-    assert hiatus == pytest.approx(lung.grid[lung.nonzero_box()].bounds_mm[0, 2], abs=8)
+    assert 0 <= hiatus - lung.grid[lung.nonzero_box()].bounds_mm[0, 2] < 15
     mask = baseline.images["mask"]
     assert mask.grid[mask.nonzero_box()].bounds_mm[0, 2] == pytest.approx(hiatus - 5, abs=5)
 
