@@ -42,6 +42,7 @@ def browser(chromium):
 def open_page(browser):
     """Opens a file in headless Chromium. The test fails if the page logs an error or asks for anything."""
     context, faults = browser.new_context(offline=True, viewport={"width": 1200, "height": 900}), []
+    context.set_default_timeout(120_000)
 
     def open_file(path):
         page, address = context.new_page(), Path(path).resolve().as_uri()

@@ -38,6 +38,7 @@ def _templates(package: str) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters["cell"] = cell
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 
 

@@ -41,7 +41,8 @@ def sizes(scene: Scene, row: int) -> list[str]:
 
 
 def gallery(scene: Scene) -> Markup:
-    places = [*scene.positions, *scene.widest, *[place for place, _ in scene.flagged[:MOST_FLAGS]]]
+    flagged = {place.row: place for place, _ in scene.flagged}
+    places = [*scene.positions, *scene.widest, *list(flagged.values())[:MOST_FLAGS]]
     if not places:
         places = [Place(int(row), "section") for row in np.quantile(scene.rows, (0.2, 0.4, 0.6, 0.8))]
     return fill("cuts.html", cuts=[(place, _figure(scene, place)) for place in places], scene=scene)

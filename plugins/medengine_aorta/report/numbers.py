@@ -58,13 +58,28 @@ def _tables(result: Result) -> Iterator[tuple[str, dict[str, list[Any]]]]:
         rows = growth["positions"] | {f"widest {name}": one for name, one in growth["segments"].items()}
         years = growth["interval_years"]
         title = "Growth, over an unknown time" if years is None else f"Growth over {report.cell(years)} years"
-        yield title, _columns("place", {name: row for name, row in rows.items() if row}, GROWTH_COLUMNS)
+        yield (
+            title,
+            _columns("place", {name: _tenths(row) for name, row in rows.items() if row}, GROWTH_COLUMNS),
+        )
     if any(values["indexes"][name] is not None for name in INDEXES):
         yield "Size of the ascending aorta for the body", _indexes(result)
     for method, found in values.items():
         if method not in OWN_GROUPS and isinstance(found, dict):
             yield from _other_method(method, found, values)
-    yield "Landmarks", _columns("landmark", result.landmarks, {"method": "placed by", "point_mm": "LPS, mm"})
+    yield (
+        "Landmarks",
+        _columns("landmark", _tenths(result.landmarks), {"method": "placed by", "point_mm": "LPS, mm"}),
+    )
+
+
+def _tenths(value: Any) -> Any:
+    """A length near zero is no more exact than a long one."""
+    if isinstance(value, dict):
+        return {key: _tenths(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_tenths, value))
+    return round(value, 1) + 0.0 if isinstance(value, float) else value
 
 
 def _with_bound(sizes: dict[str, Any]) -> dict[str, Any]:

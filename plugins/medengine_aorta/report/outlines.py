@@ -16,7 +16,9 @@ ROOT_FIELD_MM = 120
 # Arch planes this tall, against their width, are as high as two axial slices with a caption between.
 TALL = 2.1
 # A landmark farther than this from a plane is not drawn on it.
-NEAR_MM = 30
+NEAR_MM = 15
+# A flat plane cannot hold the whole vessel. A point counts less the farther it lies below the arch.
+ARCH_DEPTH_MM = 70
 HEAD = np.array([0.0, 0.0, 1.0])
 
 
@@ -27,18 +29,20 @@ def gallery(scene: Scene) -> Markup:
     return fill("outlines.html", figures=figures, scene=scene)
 
 
-def arch_plane(points: Array) -> Array:
-    """Right and down of the upright plane that fits both limbs; sagittal where there is only one."""
-    upper = points[points[:, 2] >= min(points[0, 2], np.median(points[:, 2]))]
-    spread = np.cov(upper[:, :2].T, bias=True) + np.diag([0, 30])
-    right = np.append(np.linalg.eigh(spread)[1][:, -1], 0)
-    return np.stack([right * (np.sign(right[1]) or 1), -HEAD])
+def arch_plane(points: Array) -> tuple[Array, Array]:
+    """The plane that fits the vessel: a point in it, then its right and down. One limb gets a sagittal."""
+    weights = np.exp((points[:, 2] - points[:, 2].max()) / ARCH_DEPTH_MM)
+    spread = np.cov(points.T, aweights=weights, bias=True) + np.diag([0, 30, 300])
+    normal = np.linalg.eigh(spread)[1][:, 0]
+    right = np.cross(HEAD, normal) + np.array([0, 1e-6, 0])
+    right = curves.unit(right * np.sign(right[1]))
+    down = curves.unit(np.cross(normal, right))
+    return np.average(points, axis=0, weights=weights), np.stack([right, down * (-1 if down[2] > 0 else 1)])
 
 
 def _arch(scene: Scene) -> tuple[report.View, str]:
     points = scene.workup.thoracic.points_mm
-    axes = arch_plane(points)
-    middle = points[points[:, 2] >= np.median(points[:, 2])].mean(axis=0)
+    middle, axes = arch_plane(points)
     flat = (points - middle) @ axes.T
     width = max((np.ptp(flat, axis=0) + 2 * MARGIN_MM) / (1, TALL))
     centre = middle + (flat.min(axis=0) + flat.max(axis=0)) / 2 @ axes

@@ -33,13 +33,15 @@ def figure(scene: Scene) -> Markup:
     apart, rows = KDTree(scene.profile.points_mm).query(vertices)
     faces = faces[(rows[faces] <= scene.workup.last + PAST_END_MM).any(axis=1)]
     centre = (points.min(axis=0) + points.max(axis=0)) / 2
-    right = arch_plane(points)[0]
+    right = arch_plane(points)[1][0]
+    past_row = np.sum((vertices - scene.profile.points_mm[rows]) * scene.profile.frames[rows, 0], axis=1)
     data = {
         "vertices": np.rint((vertices - centre) * 10).astype(int).ravel().tolist(),
         "normals": np.rint(normals * 99).astype(int).ravel().tolist(),
         "colours": _colours(scene, rows, apart).ravel().tolist(),
         "faces": faces.ravel().tolist(),
-        "rows": (rows - scene.workup.first).tolist(),
+        "s": (rows - scene.workup.first + past_row.clip(-1, 1)).round(1).tolist(),
+        "end": len(points) + PAST_END_MM - 1,
         "reach": float(np.linalg.norm(vertices[faces.ravel()] - centre, axis=1).max(initial=60)),
         "turn": float(np.arctan2(right[1], right[0])),
         "landmarks": [

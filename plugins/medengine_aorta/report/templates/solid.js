@@ -5,8 +5,9 @@
   const pen = canvas.getContext("2d");
   const { width, height } = canvas;
   const scale = (0.5 * height - 8) / data.reach;
-  const count = data.rows.length;
+  const count = data.s.length;
   const dot = (axis, values, at) => axis[0] * values[at] + axis[1] * values[at + 1] + axis[2] * values[at + 2];
+  const RING = [20, 60, 170];
   let turn = data.turn;
   let tilt = 0;
   let section = NaN;
@@ -18,14 +19,14 @@
     return [[a, b, 0], [b * d, -a * d, -c], [-b * c, a * c, -d]];
   }
 
-  // For each vertex: x, y, depth, red, green, blue.
+  // For each vertex: x, y, depth, red, green, blue, s.
   function project([right, down, away]) {
     const light = away.map((value, i) => (-0.87 * value - 0.35 * right[i] - 0.35 * down[i]) / 99);
     return Array.from({ length: count }, (_, i) => {
       const [x, y, z] = [right, down, away].map((axis) => (dot(axis, data.vertices, 3 * i) * scale) / 10);
       const shade = 0.5 + 0.55 * Math.max(dot(light, data.normals, 3 * i), 0);
-      const colour = Math.abs(data.rows[i] - section) <= 1 ? [255, 255, 255] : data.colours.slice(3 * i, 3 * i + 3);
-      return [x + width / 2, y + height / 2, z, ...colour.map((value) => value * shade)];
+      const colour = data.colours.slice(3 * i, 3 * i + 3).map((value) => value * shade);
+      return [x + width / 2, y + height / 2, z, ...colour, data.s[i]];
     });
   }
 
@@ -40,9 +41,11 @@
         const w = 1 - u - v;
         const at = y * width + x;
         const depth = u * a[2] + v * b[2] + w * c[2];
-        if (!(Math.min(u, v, w) > -1e-6 && depth < depths[at])) continue;
+        const s = u * a[6] + v * b[6] + w * c[6];
+        if (!(Math.min(u, v, w) > -1e-6 && depth < depths[at] && s < data.end)) continue;
         depths[at] = depth;
-        for (let k = 0; k < 3; k++) pixels[4 * at + k] = u * a[3 + k] + v * b[3 + k] + w * c[3 + k];
+        const ring = Math.abs(s - section) < 0.6;
+        for (let k = 0; k < 3; k++) pixels[4 * at + k] = ring ? RING[k] : u * a[3 + k] + v * b[3 + k] + w * c[3 + k];
         pixels[4 * at + 3] = 255;
       }
     }
@@ -53,7 +56,7 @@
     let y = 0;
     pen.textAlign = side < 0 ? "right" : "left";
     for (const mark of marks.sort((a, b) => a.y - b.y)) {
-      const x = width / 2 + side * 0.25 * width;
+      const x = width / 2 + side * 0.27 * width;
       y = Math.max(mark.y - 16, y + 30);
       pen.beginPath();
       pen.arc(mark.x, mark.y, 6, 0, 2 * Math.PI);
@@ -61,27 +64,26 @@
       pen.moveTo(mark.x, mark.y);
       pen.lineTo(x, y);
       pen.stroke();
-      pen.fillText(mark.text, x + side * 6, y, 0.24 * width);
+      pen.fillText(mark.text, x + side * 6, y, 0.22 * width);
     }
   }
 
   function annotate([right, down]) {
-    Object.assign(pen, { font: "25px system-ui, sans-serif", textBaseline: "middle", lineWidth: 1.5 });
+    Object.assign(pen, { font: "24px system-ui, sans-serif", textBaseline: "middle", lineWidth: 1.5 });
     pen.fillStyle = pen.strokeStyle = "#1c2430";
     const marks = data.landmarks.map((mark) => ({
       text: mark[0],
       x: width / 2 + scale * dot(right, mark, 1),
       y: height / 2 + scale * dot(down, mark, 1),
     }));
-    marks.sort((a, b) => a.x - b.x);
-    name(marks.splice(0, marks.length >> 1), -1);
-    name(marks, 1);
+    name(marks.filter((mark) => mark.x < width / 2), -1);
+    name(marks.filter((mark) => mark.x >= width / 2), 1);
     pen.textAlign = "center";
     pen.fillStyle = pen.strokeStyle = "#566273";
     for (const [letter, ...way] of [["L", 1, 0, 0], ["A", 0, -1, 0], ["S", 0, 0, 1]]) {
       const [x, y] = [dot(right, way, 0), dot(down, way, 0)];
-      pen.stroke(new Path2D(`M90 ${height - 90}l${52 * x} ${52 * y}`));
-      pen.fillText(letter, 90 + 74 * x, height - 90 + 74 * y);
+      pen.stroke(new Path2D(`M62 ${height - 62}l${34 * x} ${34 * y}`));
+      pen.fillText(letter, 62 + 50 * x, height - 62 + 50 * y);
     }
   }
 
