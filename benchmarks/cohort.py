@@ -68,15 +68,21 @@ def watched_cohort(cases: Path, out: Path) -> tuple[float, float, np.ndarray]:
     return time.perf_counter() - start, busy, np.array(samples)
 
 
-def throughput(scans: list[Path], count: int, folder: Path) -> None:
+def throughput(scans: list[Path], count: int, folder: Path) -> float:
+    psutil.cpu_percent(percpu=True)
     seconds, busy, samples = watched_cohort(write_list(folder / "cases.csv", scans, count), folder / "cohort")
+    loads = ", ".join(f"{load:.0f}%" for load in psutil.cpu_percent(percpu=True))
     statuses = io.read_table(folder / "cohort" / "summary.csv")["status"]
     each, cores = seconds / count, usable_cores()
     print(f"cohort of {count}, start-up included: {each:.3f} s a scan; {statuses.count('failed')} failed")
-    print(f"  {cores} cores {busy / seconds / cores:.0%} busy")
+    print(f"  it kept {cores} cores {busy / seconds / cores:.0%} busy; with other programs: {loads}")
     quarters = [samples[samples[:, 0] * 4 // (count + 1) == quarter, 1] for quarter in range(4)]
     print("  peak MB by quarter:", *(f"{part.max():.0f}" for part in quarters if part.size))
     print("  median MB by quarter:", *(f"{np.median(part):.0f}" for part in quarters if part.size))
+    return each
+
+
+def peers(scans: list[Path], each: float, folder: Path) -> None:
     warm, measured = warm_engine(scans, folder / "warm")
     ours = [io.read_result(folder / "cohort" / f"c{at}")["measurements"] for at in range(len(scans))]
     same = sum(one == other for one, other in zip(ours, measured, strict=True))
@@ -125,10 +131,13 @@ def main() -> None:
     parser.add_argument("--scans", default="aorta/*/ct.nii.gz", help="a pattern below the data folder")
     parser.add_argument("--cases", type=int, default=200, help="rounded up to a whole number of rounds")
     parser.add_argument("--resume", type=int, default=10_000, help="0 leaves this part out")
+    parser.add_argument("--no-peers", action="store_true", help="without the warm Engine and the shell loop")
     call = parser.parse_args()
     scans = sorted(call.data.resolve().glob(call.scans))
     with tempfile.TemporaryDirectory() as name:
-        throughput(scans, -(-call.cases // len(scans)) * len(scans), folder := Path(name))
+        each = throughput(scans, -(-call.cases // len(scans)) * len(scans), folder := Path(name))
+        if not call.no_peers:
+            peers(scans, each, folder)
         if call.resume:
             resume(scans, call.resume, folder)
             browse(folder / "cohort" / "index.html")

@@ -40,6 +40,8 @@ class Process:
         handles = [end.fileno() for end in theirs]
         environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(share.threads))
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        # With huge pages, torch spends less of a network's time on page faults.
+        environment.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         if share.gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = share.gpu
         command = [

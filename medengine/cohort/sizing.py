@@ -11,7 +11,7 @@ import psutil
 from medengine.runtime import usable_cores
 
 WORKERS_PER_GPU = 4
-CGROUPS = Path("/sys/fs/cgroup")
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Machine:
     def here(cls, device: str) -> "Machine":
         """Within the limits of a container or a batch job. `cuda:N` leaves no GPU to choose."""
         quotas = [int(quota) / int(period) for quota, period in _limits("cpu.max")]
-        sizes = [int(size) for (size,) in _limits("memory.max")]
+        sizes = [int(size) for (size,) in _limits("memory.max") + _limits("memory.limit_in_bytes", "memory")]
         return cls(
             max(1, int(min([usable_cores(), *quotas]))),
             min([psutil.virtual_memory().available, *sizes]) / 1e9,
@@ -45,14 +45,15 @@ class Machine:
         return [Share(threads, self.gpus[at % len(self.gpus)] if self.gpus else None) for at in range(count)]
 
 
-def _limits(name: str) -> list[list[str]]:
-    """The limits that are set on this process's control group (version 2) and on those above it."""
+def _limits(name: str, controller: str = "") -> list[list[str]]:
+    """The limits on this process's control group and those above it. Version 1 names a controller."""
     found = []
-    with suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
+    with suppress(OSError, KeyError):
+        groups = dict(line.split(":", 2)[1:] for line in OWN_CGROUPS.read_text().splitlines())
+        group = Path(groups[controller].lstrip("/"))
         for folder in (group, *group.parents):
             with suppress(OSError):
-                found.append((CGROUPS / folder / name).read_text().split())
+                found.append((CGROUPS / controller / folder / name).read_text().split())
     return [words for words in found if words and words[0].isdecimal()]
 
 

@@ -1,6 +1,8 @@
 """A process that keeps its models loaded, and reads or writes one case while another computes."""
 
+import ctypes
 import errno
+import gc
 import os
 import pickle
 import sys
@@ -24,6 +26,7 @@ from medengine.image import Image
 from medengine.job import Job
 from medengine.result import Flag
 
+RELEASE_EVERY_S = 3
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
@@ -123,7 +126,14 @@ def _reason(error: Exception) -> tuple[str, str]:
     return "error", f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error}"
 
 
-def _serve(lane: Connection, worker: Worker | MedengineError) -> None:
+def _release_memory() -> None:
+    """Scans stay behind in reference cycles, and glibc keeps what is freed, so memory would creep up."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def _serve(lane: Connection, worker: Worker | MedengineError, finished: threading.Event) -> None:
     try:
         while True:
             order = lane.recv()
@@ -131,6 +141,7 @@ def _serve(lane: Connection, worker: Worker | MedengineError) -> None:
                 lane.send(worker.run(order, lane.send) if isinstance(worker, Worker) else worker)
             except MedengineError as error:
                 lane.send(error)
+            finished.set()
     except (EOFError, ConnectionError):
         pass
     except BaseException:
@@ -151,10 +162,14 @@ def main(threads: int, *handles: int) -> None:
         return
     except Exception as error:
         worker = error if isinstance(error, MedengineError) else UsageError(f"a worker cannot start: {error}")
+    finished = threading.Event()
     for lane in lanes:
-        threading.Thread(target=_serve, args=(lane, worker), daemon=True).start()
-    # Nothing more is sent, so this returns when the parent has gone, however it went.
-    lifeline.poll(None)
+        threading.Thread(target=_serve, args=(lane, worker, finished), daemon=True).start()
+    # Nothing more is sent, so this ends when the parent has gone, however it went.
+    while not lifeline.poll(RELEASE_EVERY_S):
+        if finished.is_set():
+            finished.clear()
+            _release_memory()
     os._exit(0)
 
 

@@ -123,3 +123,17 @@ def test_processes_are_sized_to_the_machine():
     assert Machine(8, 64).shares(3, None, 4) == [Share(4)] * 2
     assert Machine(2, 1).shares(3, 3, None) == [Share(1)] * 3
     assert Machine(32, 256, ("0", "1")).shares(3, None, None) == [Share(4, "0"), Share(4, "1")] * 4
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
+)
+def test_a_batch_jobs_limits_count(tmp_path, monkeypatch, line, file):
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("1000000\n")
+    (tmp_path / "cpu.max").write_text("100000 100000\n")
+    (tmp_path / "own").write_text(f"{line}\n" + "0::/\n" * line.startswith("4"))
+    monkeypatch.setattr("medengine.cohort.sizing.CGROUPS", tmp_path)
+    monkeypatch.setattr("medengine.cohort.sizing.OWN_CGROUPS", tmp_path / "own")
+    assert Machine.here("cpu") == Machine(1, 0.001)
