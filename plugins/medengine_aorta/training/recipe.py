@@ -60,6 +60,9 @@ class AortaRecipe(learning.Recipe):
         )
         batch: int | None = Field(None, ge=1, le=64, description="samples in a step [4; 1 for the paper's]")
         learning_rate: float | None = Field(None, gt=0, le=1, description="[the method's own]")
+        edge: str | None = Field(
+            None, description="for the card and each result: which edge the labels follow"
+        )
         generated_chests: int = Field(
             6, ge=0, le=64, description="generated scans that join the unet's cases"
         )
@@ -116,7 +119,11 @@ class AortaRecipe(learning.Recipe):
         ]
 
     def card(self, cases: Sequence[Prepared]) -> Mapping[str, Any]:
-        return {"preprocessing": self.preprocessing.model_dump(mode="json"), "labels": self._drawn(cases)}
+        return {
+            "preprocessing": self.preprocessing.model_dump(mode="json"),
+            "labels": self._drawn(cases),
+            "notes": {"edge": self.settings.edge} if self.settings.edge else {},
+        }
 
     def needs_labels(self) -> bool:
         return False
