@@ -13,6 +13,8 @@ from medengine.image import Image, Labels
 from medengine.ops._backends import require_cuda
 
 AnyImage = TypeVar("AnyImage", bound=Image)
+Job = tuple[list[list[float]], list[int], list[float], bool, float]
+"""Matrix, samples, pitch, nearest and fill, as the kernel takes them."""
 
 READ_IN_PLACE = ("uint8", "int16", "uint16", "int32", "float32", "float64")
 MOST_SAMPLES_PER_AXIS = 64
@@ -120,13 +122,13 @@ def _view(array: Array, address: int | None = None) -> tuple[int, int, tuple[int
     return array.ctypes.data if address is None else address, code, (1, 1, *array.shape), (0, 0, *strides)
 
 
-def _run_on_cuda(source: Array, target: Array, job: tuple[Any, ...], name: str) -> None:
+def _run_on_cuda(source: Array, target: Array, job: Job, name: str) -> None:
     import torch
 
     from medengine.ops._warp_kernels import cuda_device, where
 
     device = cuda_device(name)
-    source = np.require(source, requirements="CW")
+    source = np.require(source, requirements=["C", "W"])
     x = torch.from_numpy(source.reshape(-1).view(np.uint8)).to(device)
     out = torch.empty(target.nbytes, dtype=torch.uint8, device=device)
     # `target` is a contiguous array with its axes in some order; `out` gets the same strides.
