@@ -51,7 +51,7 @@ class Transform:
 
     @classmethod
     def from_matrix(cls, matrix: ArrayLike, grid: Grid) -> Transform:
-        """A 4 x 4 matrix from fixed to moving LPS points, exact all over `grid`. `np.eye(4)` moves nothing."""
+        """A 4 x 4 matrix from fixed to moving LPS points, exact on `grid`. `np.eye(4)` moves nothing."""
         low, high = grid.bounds_mm + np.array([[-1], [1]]) * grid.spacing_mm.max()
         corners = Grid.upright((2, 2, 2), (high - low)[::-1], low)
         points, affine = _centres(corners), np.asarray(matrix, float)

@@ -56,6 +56,7 @@ Dense<int32_t> best_labels(Dense<float> costs, const Dense<int32_t>& order, cons
     require(is_shaped(costs, {nodes, side, side, side}) && is_shaped(order, {nodes}) && is_shaped(parents, {nodes}) &&
                 is_shaped(offsets, {nodes, 3}),
             "costs, order, parents and offsets must describe the same nodes");
+    require(side > 0 && side <= max_side, "the search radius may be 11 steps at most");
     const auto is_node = [&](int32_t node) { return node >= 0 && node < nodes; };
     for (py::ssize_t i = 0; i < nodes; ++i) {
         require(is_node(order.data()[i]) && (i == 0 || is_node(parents.data()[order.data()[i]])), "this is not a tree");

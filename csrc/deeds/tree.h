@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "deeds/cpu.h"
@@ -9,7 +10,7 @@
 namespace medengine {
 
 // `order` starts at the root and has each node after its parent. `offsets` (nodes, 3) are in label steps.
-// `costs` (nodes, L, L, L) is used up. `labels` (nodes, 3) run from 0 to L - 1.
+// `costs` (nodes, L, L, L), none negative, is used up. `labels` (nodes, 3) run from 0 to L - 1.
 struct Tree {
     float* costs;
     const int32_t *order, *parents;
@@ -20,25 +21,33 @@ struct Tree {
     float weight;
 };
 
-constexpr int tree_lanes = 16;
+constexpr int tree_lanes = 8, max_side = 24;
+using Lanes = float __attribute__((vector_size(tree_lanes * sizeof(float))));
 
-// The squared-distance transform along the first axis, which becomes the last. It reads up to `tree_lanes`
-// values past the end of `in`. At these sizes trying every label in SIMD beats the linear-time envelope.
-ME_INLINE void transform_axis(const float* in, float* __restrict out, int side, float offset, float weight) {
+// The squared-distance transform along the first axis, which becomes the last. It writes past the end of `out`,
+// by less than `tree_lanes`. At these sizes trying every label in SIMD beats the linear-time envelope.
+template <int Chunks>
+ME_INLINE void transform_axis(const float* in, float* out, int side, float offset, float weight) {
+    Lanes penalties[max_side][Chunks];
+    for (int from = 0; from < side; ++from) {
+        for (int chunk = 0; chunk < Chunks; ++chunk) {
+            const Lanes apart = offset + float(from - chunk * tree_lanes) - Lanes{0, 1, 2, 3, 4, 5, 6, 7};
+            penalties[from][chunk] = weight * apart * apart;
+        }
+    }
     const int rest = side * side;
-    for (int to = 0; to < side; ++to) {
-        for (int first = 0; first < rest; first += tree_lanes) {
-            float best[tree_lanes];
-            std::fill_n(best, tree_lanes, INFINITY);
-            for (int from = 0; from < side; ++from) {
-                const float apart = offset + from - to, penalty = weight * apart * apart;
-#pragma omp simd
-                for (int lane = 0; lane < tree_lanes; ++lane) {
-                    const float cost = in[from * rest + first + lane] + penalty;
-                    best[lane] = cost < best[lane] ? cost : best[lane];
-                }
+    for (int line = 0; line < rest; ++line) {
+        Lanes best[Chunks];
+        ME_UNROLL for (int chunk = 0; chunk < Chunks; ++chunk) best[chunk] = penalties[0][chunk] + in[line];
+        for (int from = 1; from < side; ++from) {
+            ME_UNROLL for (int chunk = 0; chunk < Chunks; ++chunk) {
+                const Lanes cost = penalties[from][chunk] + in[from * rest + line];
+                best[chunk] = cost < best[chunk] ? cost : best[chunk];
             }
-            for (int lane = 0; lane < std::min(tree_lanes, rest - first); ++lane) out[(first + lane) * side + to] = best[lane];
+        }
+        ME_UNROLL for (int chunk = 0; chunk < Chunks; ++chunk) {
+            const Lanes found = best[chunk];
+            memcpy(out + line * side + chunk * tree_lanes, &found, sizeof found);
         }
     }
 }
@@ -49,7 +58,10 @@ ME_INLINE void pass_up(const Tree& tree, int64_t node, float* work) {
     float *in = work, *out = work + count + tree_lanes;
     std::copy_n(tree.costs + node * count, count, in);
     for (int a = 0; a < 3; ++a) {
-        transform_axis(in, out, tree.side, tree.offsets[3 * node + a] - tree.offsets[3 * parent + a], tree.weight);
+        const float offset = tree.offsets[3 * node + a] - tree.offsets[3 * parent + a];
+        if (tree.side <= tree_lanes) transform_axis<1>(in, out, tree.side, offset, tree.weight);
+        else if (tree.side <= 2 * tree_lanes) transform_axis<2>(in, out, tree.side, offset, tree.weight);
+        else transform_axis<3>(in, out, tree.side, offset, tree.weight);
         std::swap(in, out);
     }
     float least = INFINITY;

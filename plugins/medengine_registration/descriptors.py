@@ -14,7 +14,7 @@ CALM_SHARE, NOISE_MARGIN = 0.25, 5
 
 
 def describe(values: Tensor, known: Tensor, reach: int = 1, floor: float = NOISE_VARIANCE) -> Array:
-    """One 64-bit word for each voxel, from neighbours `reach` voxels away. It is negative where not `known`."""
+    """A 64-bit word for each voxel, from neighbours `reach` voxels away. Negative where not `known`."""
     padded = functional.pad(values[None], [reach + 1] * 6, mode="replicate")[0].cpu().numpy()
     return _kernels.descriptors(padded, known.cpu().numpy(), reach, floor, torch.get_num_threads())
 
@@ -46,7 +46,7 @@ def noise_floor(values: Tensor) -> float:
 
 
 def agreement(images: list[Tensor], known: Tensor) -> float:
-    """The correlation of two images' descriptors, noise left out: 1 for equal images, near 0 for unrelated."""
+    """The correlation of two images' descriptors, noise left out: 1 for equal ones, near 0 for unrelated."""
     both = known.cpu().numpy()
     stride = np.count_nonzero(both) // 50_000 | 1
     a, b = (features(describe(image, known, floor=noise_floor(image))[both][::stride]) for image in images)

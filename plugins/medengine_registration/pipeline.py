@@ -1,4 +1,4 @@
-"""`medengine register`: find a transform or take a saved one, and carry an image, a mask and landmarks across."""
+"""`medengine register`: find or load a transform, and carry an image, a mask and landmarks across."""
 
 from __future__ import annotations
 
@@ -110,7 +110,8 @@ def _check_call(given: dict[str, Any], settings: RegisterSettings) -> None:
         if given.keys() >= {mask, scan} and not given[mask].grid.overlaps(given[scan].grid):
             extents = given[mask].grid.describe_extent(), given[scan].grid.describe_extent()
             raise InputError(
-                f"{given[mask].source.name}: the mask ({extents[0]}) does not overlap the {scan} scan ({extents[1]})"
+                f"{given[mask].source.name}: the mask ({extents[0]}) does not "
+                f"overlap the {scan} scan ({extents[1]})"
             )
     if given.keys() >= {"field", "fixed"}:
         saved, fixed = given["field"], given["fixed"]

@@ -14,7 +14,7 @@ BEST_MATCH = 0.2
 STRETCH_WEIGHT, BEND_WEIGHT = 0.03, 0.15
 SLIDING_STRAIN = 0.15
 DAMPING = 0.003
-SOLVER_STEPS = 16
+SOLVER_STEPS = 20
 # Where the 3 x 3 matrix's entries are among the kernel's six.
 SYMMETRIC = [0, 3, 5, 3, 1, 4, 5, 4, 2]
 

@@ -1,4 +1,4 @@
-"""One level of DEEDS: every displacement of every control point, solved exactly on a minimum spanning tree."""
+"""One level of DEEDS: each displacement of each control point, solved exactly on a minimum spanning tree."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -53,7 +53,7 @@ def _structure(view: View, image: Tensor) -> Tensor:
 
 
 def spanning_tree(weights: list[Array]) -> tuple[Array, Array]:
-    """The nodes of a grid from the root down, and their parents. `weights` holds the edges along each axis."""
+    """A grid's nodes from the root down, and their parents. `weights` holds the edges along each axis."""
     shape = (weights[0].shape[0] + 1, *weights[0].shape[1:])
     nodes = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
     ends = [np.concatenate([np.delete(nodes, cut, axis).ravel() for axis in range(3)]) for cut in (-1, 0)]

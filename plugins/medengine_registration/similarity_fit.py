@@ -15,7 +15,8 @@ from medengine import Array, Grid, Image, ops
 # The parameters are a shift in mm (3), a rotation vector (3) and the scale's logarithm.
 IN_PLANE = [0, 1, 5, 6]
 MAX_VOXELS = 100**3
-# A round mask leaves its rotation open. This cost for each radian squared settles it at none.
+# A round mask leaves its rotation open, so a notable one must bring the cost below this share.
+NOTABLE_DEGREES, WORTH_TURNING = 4, 0.8
 ROTATION_COST = 1e-4
 # A start that is turned far round wins only with this share of the cost, as many organs are near symmetric.
 CLEARLY_BETTER = 0.25
@@ -55,9 +56,16 @@ def fit(fixed: Image, moving: Image, slice_axes: Array | None) -> Motion:
     rough = Mismatch(model, fixed, moving, max(radius / 8, voxel * 0.7), samples=1500)
     tried = [rough.minimise(start) for start in model.starts()]
     best = min(tried, key=lambda found: found[1] * (CLEARLY_BETTER if found is tried[0] else 1))[0]
-    best = Mismatch(model, fixed, moving, max(radius / 30, voxel * 0.6), samples=20_000).minimise(best)[0]
-    angle = float(np.degrees(Rotation.from_rotvec(best[3:6]).magnitude()))
-    return Motion(model.matrix(best), model.axes @ best[:3], angle, float(np.exp(best[6])))
+    fine = Mismatch(model, fixed, moving, max(radius / 30, voxel * 0.6), samples=20_000)
+    best, cost = fine.minimise(best)
+    if _degrees(best) > NOTABLE_DEGREES:
+        unturned, other_cost = fine.minimise(tried[0][0], turning=False)
+        best = unturned if other_cost * WORTH_TURNING < cost else best
+    return Motion(model.matrix(best), model.axes @ best[:3], _degrees(best), float(np.exp(best[6])))
+
+
+def _degrees(parameters: Array) -> float:
+    return float(np.degrees(Rotation.from_rotvec(parameters[3:6]).magnitude()))
 
 
 def dice(fixed: Image, moving: Image, matrix: Array) -> float:
@@ -110,7 +118,7 @@ class Model:
 
 
 class Mismatch:
-    """The squared difference of the masks, blurred by `blur_mm`, sampled most densely at the fixed one's edge."""
+    """The squared difference of the blurred masks, sampled most densely at the fixed one's edge."""
 
     def __init__(self, model: Model, fixed: Image, moving: Image, blur_mm: float, samples: int) -> None:
         self.model = model
@@ -129,16 +137,17 @@ class Mismatch:
         found = ndimage.map_coordinates(self.source.array, index, float, order=1, mode="nearest")
         return np.r_[(found - self.wanted) * self.weights, np.sqrt(ROTATION_COST) * parameters[3:6]]
 
-    def minimise(self, start: Array) -> tuple[Array, float]:
+    def minimise(self, start: Array, turning: bool = True) -> tuple[Array, float]:
         """The nearest minimum and its cost."""
+        used = [index for index in self.model.free if turning or index not in (3, 4, 5)]
 
         def whole(free: Array) -> Array:
             parameters = np.zeros(7)
-            parameters[self.model.free] = free
+            parameters[used] = free
             return parameters
 
-        units = np.r_[[np.cbrt(self.model.fixed.volume)] * 3, 1, 1, 1, 1][self.model.free]
-        first = start[self.model.free]
+        units = np.r_[[np.cbrt(self.model.fixed.volume)] * 3, 1, 1, 1, 1][used]
+        first = start[used]
         found = least_squares(
             lambda step: self.residuals(whole(first + step * units)),
             0 * first,

@@ -8,7 +8,7 @@ from medengine import CaseFailed, Grid, Image, Labels, Runtime, UsageError
 from medengine_registration.shape import Shape, ShapeSettings
 
 T2 = Grid.covering((-45, -45, -36), (45, 45, 36), (3, 0.8, 0.8))
-ADC = Grid.covering((-61, -60, -46), (60, 61, 47), (3, 2, 2))
+ADC = Grid.covering((-61, -60, -46), (60, 61, 47), (2, 1.5, 1.5))
 
 
 def gland(grid, matrix=None):
