@@ -49,8 +49,13 @@ def shell_loop(scans: list[Path], folder: Path) -> float:
     return (time.perf_counter() - start) / len(scans)
 
 
+def wants_a_core(process: psutil.Process) -> bool:
+    """Running, or waiting only for other programs. On Linux a thread has a status of its own."""
+    return any(psutil.Process(thread.id).status() == psutil.STATUS_RUNNING for thread in process.threads())
+
+
 def watched_cohort(cases: Path, out: Path) -> tuple[float, float, np.ndarray]:
-    """Seconds, CPU seconds of its own processes, and samples of (cases done, their summed memory in MB)."""
+    """Seconds, CPU seconds of its own processes, and samples of (cases done, MB, workers with work)."""
     samples, before, start = [], os.times(), time.perf_counter()
     run = psutil.Popen([*RUN, f"cases={cases}", f"out={out}"], **QUIET)
     while True:
@@ -59,10 +64,12 @@ def watched_cohort(cases: Path, out: Path) -> tuple[float, float, np.ndarray]:
             break
         except psutil.TimeoutExpired:
             try:
-                megabytes = sum(one.memory_info().rss for one in (run, *run.children())) / 1e6
+                workers = run.children()
+                megabytes = sum(one.memory_info().rss for one in (run, *workers)) / 1e6
+                working = sum(map(wants_a_core, workers))
             except psutil.NoSuchProcess:
                 continue
-            samples.append((len(list(out.glob("c*"))), megabytes))
+            samples.append((len(list(out.glob("c*"))), megabytes, working))
     after = os.times()
     busy = after.children_user + after.children_system - before.children_user - before.children_system
     return time.perf_counter() - start, busy, np.array(samples)
@@ -76,6 +83,7 @@ def throughput(scans: list[Path], count: int, folder: Path) -> float:
     each, cores = seconds / count, usable_cores()
     print(f"cohort of {count}, start-up included: {each:.3f} s a scan; {statuses.count('failed')} failed")
     print(f"  it kept {cores} cores {busy / seconds / cores:.0%} busy; with other programs: {loads}")
+    print(f"  its workers were running or ready to run {samples[:, 2].mean() / cores:.0%} of the time")
     quarters = [samples[samples[:, 0] * 4 // (count + 1) == quarter, 1] for quarter in range(4)]
     print("  peak MB by quarter:", *(f"{part.max():.0f}" for part in quarters if part.size))
     print("  median MB by quarter:", *(f"{np.median(part):.0f}" for part in quarters if part.size))
@@ -110,6 +118,13 @@ def browse(index: Path) -> None:
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def page_cpu_s() -> float:
+            metrics = tools.send("Performance.getMetrics")["metrics"]
+            return next(one["value"] for one in metrics if one["name"] == "TaskDuration")
+
         actions = {
             "open": lambda: page.goto(index.as_uri()),
             "sort by a number": lambda: page.locator("#cases th button").nth(3).click(),
@@ -119,10 +134,12 @@ def browse(index: Path) -> None:
         }
         print(f"index page, {index.stat().st_size / 1e6:.1f} MB:")
         for name, action in actions.items():
-            start = time.perf_counter()
+            cpu, start = page_cpu_s(), time.perf_counter()
             action()
             page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-            print(f"  {name}: {time.perf_counter() - start:.2f} s ({page.inner_text('#range')})")
+            print(
+                f"  {name}: {time.perf_counter() - start:.2f} s, {page_cpu_s() - cpu:.2f} s of the page's CPU"
+            )
 
 
 def main() -> None:

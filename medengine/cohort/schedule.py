@@ -1,5 +1,6 @@
 """Which cases need work, in which order, and what becomes of each outcome."""
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -28,6 +29,8 @@ class Step:
     order: Order
     quick_stamp: str
     prior: str | None
+    files: list[Path]
+    """All that the inputs stand for."""
 
     def inputs(self) -> list[Path]:
         return [source for source in self.order.sources.values() if isinstance(source, Path)]
@@ -76,7 +79,7 @@ class Schedule:
         for at in range(start, len(chain)):
             step = self._step(chain, at)
             stamp = self._checked.get(step.quick_stamp)
-            entry = load_entry(self._out, step.order.case, self._job, step.inputs()) if stamp else None
+            entry = load_entry(self._out, step.order.case, self._job, step.files) if stamp else None
             if entry is None or not entry.is_current(stamp):
                 return step
             self._enter(entry, step)
@@ -93,8 +96,11 @@ class Schedule:
         private = tuple(text for text in [member.patient] if text and text not in member.case)
         folder, stamp = (prior.folder, prior.stamp) if prior else (None, None)
         order = Order(member.case, member.sources, settings, private, folder, stamp)
-        quick = stamps.quick_stamp([self._recipe, settings, stamp], stamps.watched(self._job, member.sources))
-        return Step(chain, at, order, quick, prior.case if prior else None)
+        files = stamps.watched(self._job, member.sources)
+        quick = stamps.quick_stamp([self._recipe, settings, stamp], files)
+        return Step(
+            chain, at, order, quick, prior.case if prior else None, [*itertools.chain(*files.values())]
+        )
 
     def _accept(self, step: Step, outcome: Outcome) -> Entry:
         case, failure = step.order.case, outcome.failure
@@ -103,7 +109,7 @@ class Schedule:
             return self._enter(Entry(case, "failed", [failure]), step)
         if outcome.stamp:
             self._out.note_checked(step.quick_stamp, outcome.stamp)
-        if (entry := load_entry(self._out, case, self._job, step.inputs())) is None:
+        if (entry := load_entry(self._out, case, self._job, step.files)) is None:
             entry = Entry(case, "failed", [Flag("error", "its result was written, but cannot be read")])
         return self._enter(entry, step)
 

@@ -117,7 +117,7 @@ def _pseudonymous(
     members, identities = [], []
     for study in studies:
         patient = None if NO_PATIENT.fullmatch(study.patient_id) else study.patient_id
-        settings = {DATE: study.date} if dated and study.date else {}
+        settings = {DATE: study.date} if dated and patient and study.date else {}
         sources = dict.fromkeys(_image_inputs(pipeline), study.files)
         members.append(Member("", sources, settings, patient, study.date))
         where = str(study.files[0].parent.relative_to(root))

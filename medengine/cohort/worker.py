@@ -22,7 +22,7 @@ from medengine.cohort.orders import COMPUTING, READING, WAITING, WRITING, Order,
 from medengine.cohort.privacy import scrub
 from medengine.engine import Engine
 from medengine.errors import InputError, MedengineError, OutputError, UsageError
-from medengine.image import Image
+from medengine.image import Image, Labels
 from medengine.job import Job
 from medengine.result import Flag
 
@@ -72,6 +72,7 @@ class Worker:
                 if (entry := load_entry(self._setup.out, order.case, job)) and entry.is_current(stamp):
                     return Outcome(stamp, kept=True)
                 case = _renamed(job.read(), order.case)
+                _check_distinct(case, order)
             self._finish(job, case, order.case, stamp, clean, tell)
         except Exception as error:
             if full := next((one for one in _causes(error) if getattr(one, "errno", 0) in NO_SPACE), None):
@@ -103,6 +104,16 @@ def _renamed(case: Case, name: str) -> Case:
         if isinstance(value, Image):
             case.inputs[key] = replace(value, source=replace(value.source, name=f"{name} ({key})"))
     return case
+
+
+def _check_distinct(case: Case, order: Order) -> None:
+    """A study with one unnamed series would fill every role with it."""
+    takers: dict[object, str] = {}
+    for key, source in order.sources.items():
+        if isinstance(image := case.inputs.get(key), Image) and not isinstance(image, Labels):
+            first = takers.setdefault((source, image.source.sha256), key)
+            if first != key:
+                raise InputError(f"{order.case}: {first} and {key} would be the same series")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -38,6 +38,12 @@ def test_each_input_takes_its_series_of_a_study(tmp_path, run, out):
     assert (summary(out)["venous"], summary(out)["arterial"]) == (["7"], ["2"])
 
 
+def test_one_series_does_not_fill_two_inputs(tmp_path, run, out):
+    write_study(tmp_path / "tree", 3, "MRN-1", 1, "20200101")
+    run(tmp_path / "tree", "pair")
+    assert summary(out)["reason"][0].endswith(": venous and arterial would be the same series")
+
+
 def test_a_dicom_tree_gets_stable_pseudonyms_and_leaks_nothing(tmp_path, run, out):
     tree, key = tmp_path / "Hospital", tmp_path / "pseudonym-key.csv"
     write_study(tree / "Jane Doe" / "later", 5, "MRN-4711", 1, "20210304")

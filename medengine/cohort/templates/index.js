@@ -104,7 +104,7 @@ function drawTable() {
         view.column = title;
         select();
       },
-    }, ...title.split(/(?<=\.)/).flatMap((part, at) => at ? [element("br"), part] : [part])));
+    }, ...title.split(/(?<=[._])/).flatMap((part) => [part, element("wbr")])));
   $("#cases thead tr").replaceChildren(...all.map(heading));
   $("#cases tbody").replaceChildren(
     ...rows.map((one) => element("tr", {}, ...all.map((column) => element("td", {}, column.cell(one))))));
