@@ -27,6 +27,9 @@ gpu: .venv/.tools
 	$(BIN)/python benchmarks/warp.py --device cuda
 	$(BIN)/python benchmarks/sweep_gpu.py
 
+asan: .venv/.tools
+	$(BIN)/python tests/ops/asan.py
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

@@ -30,7 +30,7 @@ void run(uintptr_t field, Shape field_shape, uintptr_t ostia, Shape ostia_shape,
     job.headings[ray] = {std::cos(ray * sweep::kRayAngle), std::sin(ray * sweep::kRayAngle)};
   if (device < 0) return sweep::run_cpu(job, threads);
 #ifdef MEDENGINE_CUDA
-  if (const char* error = sweep::run_cuda(job, device, stream)) throw std::runtime_error(error);
+  sweep::run_cuda(job, device, stream);
 #else
   throw std::runtime_error("the sweep was built without CUDA");
 #endif

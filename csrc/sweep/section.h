@@ -193,7 +193,7 @@ ME_INLINE void summarise(const float* bridged, const Point* contour, Chord longe
 }
 
 void run_cpu(const Job& job, int threads);
-// All pointers are on the current device. Returns null, or CUDA's description of what went wrong.
-const char* run_cuda(const Job& job, int device, uintptr_t stream);
+// All of the job's pointers are on `device`.
+void run_cuda(const Job& job, int device, uintptr_t stream);
 
 }  // namespace sweep

@@ -1,5 +1,4 @@
-#include <cuda_runtime.h>
-
+#include "common/cuda_launch.h"
 #include "sweep/section.h"
 
 namespace sweep {
@@ -26,14 +25,10 @@ __global__ void __launch_bounds__(kRays) sweep_kernel(const Job job) {
   if (ray == 0) summarise(bridged, contour, longest, longest_of(crossing), job.sections[section]);
 }
 
-const char* run_cuda(const Job& job, int device, uintptr_t stream) {
-  if (job.count == 0) return nullptr;
-  cudaError_t status = cudaSetDevice(device);
-  if (status == cudaSuccess) {
-    sweep_kernel<<<job.count, kRays, 0, reinterpret_cast<cudaStream_t>(stream)>>>(job);
-    status = cudaGetLastError();
-  }
-  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
+void run_cuda(const Job& job, int device, uintptr_t stream) {
+  if (job.count == 0) return;
+  const medengine::OnDevice current(device);
+  medengine::launch(sweep_kernel, dim3(job.count), kRays, reinterpret_cast<void*>(stream), job);
 }
 
 }  // namespace sweep

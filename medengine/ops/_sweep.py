@@ -148,9 +148,8 @@ def launch_on_cuda(tensors: Sequence[Any], step_mm: float) -> None:
     import torch
 
     device = tensors[0].device
-    with torch.cuda.device(device):
-        stream = torch.cuda.current_stream(device).cuda_stream
-        launch([tensor.data_ptr() for tensor in tensors], tensors, step_mm, 1, device.index, stream)
+    stream = torch.cuda.current_stream(device).cuda_stream
+    launch([tensor.data_ptr() for tensor in tensors], tensors, step_mm, 1, device.index, stream)
 
 
 def _planes(grid: Grid, points: Array, axes: Array) -> Array:

@@ -1,13 +1,10 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from medengine import Grid, Image, Tube, curves, ops, testing
-
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() and ops.backends()["cuda"] else [])]
 
 
 def straight(long_mm, short_mm, direction=(0, 0, 1), spacing_mm=1.0, length_mm=70):
@@ -19,11 +16,10 @@ def straight(long_mm, short_mm, direction=(0, 0, 1), spacing_mm=1.0, length_mm=7
     return Image(tube.distance_mm(grid) < 0, grid), points
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @given(long=st.floats(18, 45), flatness=st.floats(0.7, 1), seed=st.integers(0, 999))
-def test_an_ellipse_has_its_axes_and_area(device, long, flatness, seed):
+def test_an_ellipse_has_its_axes_and_area(real_device, long, flatness, seed):
     mask, points = straight(long, long * flatness, Rotation.random(random_state=seed).apply((0, 0, 1)))
-    profile = ops.sweep(mask, points[40:-40:2], device=device)
+    profile = ops.sweep(mask, points[40:-40:2], device=real_device)
     assert profile.max_diameter_mm.mean() == pytest.approx(long, abs=0.3)
     assert profile.perpendicular_diameter_mm.mean() == pytest.approx(long * flatness, abs=0.3)
     assert profile.equivalent_diameter_mm.mean() == pytest.approx(long * flatness**0.5, abs=0.2)
@@ -34,20 +30,21 @@ def test_an_ellipse_has_its_axes_and_area(device, long, flatness, seed):
     assert np.abs((curves.unit(longest) * curves.unit(across)).sum(axis=1)).max() < 1e-3
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_devices_and_thread_counts_agree(device):
+def test_devices_and_thread_counts_agree(real_device):
     _, labels = testing.vessel()
     points = ops.centreline(labels).points_mm
-    one, other = ops.sweep(labels, points, threads=1), ops.sweep(labels, points, threads=3, device=device)
+    one, other = (
+        ops.sweep(labels, points, threads=1),
+        ops.sweep(labels, points, threads=3, device=real_device),
+    )
     assert other.max_diameter_mm == pytest.approx(one.max_diameter_mm, abs=0.01)
     assert other.radii_mm == pytest.approx(one.radii_mm, abs=0.01)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_sections_outside_the_mask_are_nan(device):
+def test_sections_outside_the_mask_are_nan(real_device):
     mask, points = straight(20, 20)
     for shift in (15, 1e4, -1e12):
-        assert not ops.sweep(mask, points + np.array((shift, 0, 0)), device=device).measured.any()
+        assert not ops.sweep(mask, points + np.array((shift, 0, 0)), device=real_device).measured.any()
 
 
 def test_a_section_that_the_image_cuts_open_is_nan():
