@@ -41,7 +41,8 @@ def check_dicom_export(scan: Image | None) -> None:
 def stand_in(header: Dataset) -> Dataset:
     """An instance's UIDs alone. highdicom refuses many real headers for a missing or malformed attribute."""
     bare = Dataset()
-    bare.update(dict.fromkeys(PATIENT_AND_STUDY))
+    for keyword in PATIENT_AND_STUDY:
+        setattr(bare, keyword, None)
     for keyword in (*SHARED_UIDS, *OWN_UIDS, "SpecificCharacterSet", "Modality"):
         if keyword in header:
             bare[keyword] = header[keyword]

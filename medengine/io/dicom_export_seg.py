@@ -82,7 +82,7 @@ def _on_slices(labels: Labels, names: Sequence[str], frames: Sequence[Frame]) ->
     return pixels
 
 
-def _segment(number: int, name: str, anatomy: Code, automatic: bool) -> Dataset:
+def _segment(number: int, name: str, anatomy: Code, automatic: bool) -> highdicom.seg.SegmentDescription:
     family = codes.DCM.ArtificialIntelligence if automatic else codes.DCM.ManualProcessing
     return highdicom.seg.SegmentDescription(
         number,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from highdicom import sr
 from pydicom import Dataset
@@ -64,16 +65,16 @@ def dicom_report(
         return join_study(report, scan.source)
 
 
-def _group(group: MeasurementGroup, segmentation: Dataset) -> sr.ContentSequence:
+def _group(group: MeasurementGroup, segmentation: Dataset) -> Any:
     tracking = sr.TrackingIdentifier(generate_uid(None), group.name)
-    shared = {
+    shared: dict[str, Any] = {
         "finding_sites": [sr.FindingSite(group.site)],
         "measurements": [
-            _measurement(one, segmentation) for one in group.quantities if one.value is not None
+            _measurement(one, one.value, segmentation) for one in group.quantities if one.value is not None
         ],
     }
     if group.segment is None:
-        content = sr.MeasurementsAndQualitativeEvaluations(tracking, **shared)
+        content: Any = sr.MeasurementsAndQualitativeEvaluations(tracking, **shared)
     else:
         segment = sr.ReferencedSegment(
             segmentation.SOPClassUID,
@@ -91,7 +92,7 @@ def _group(group: MeasurementGroup, segmentation: Dataset) -> sr.ContentSequence
     return content
 
 
-def _measurement(quantity: Quantity, segmentation: Dataset) -> sr.Measurement:
+def _measurement(quantity: Quantity, value: float, segmentation: Dataset) -> sr.Measurement:
     places = None
     if quantity.line_mm is not None:
         places = [
@@ -99,5 +100,5 @@ def _measurement(quantity: Quantity, segmentation: Dataset) -> sr.Measurement:
         ]
     unit = Code(quantity.unit, "UCUM", UNITS[quantity.unit])
     return sr.Measurement(
-        quantity.name, quantity.value, unit, derivation=quantity.derivation, referenced_coordinates=places
+        quantity.name, value, unit, derivation=quantity.derivation, referenced_coordinates=places
     )
