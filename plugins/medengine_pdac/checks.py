@@ -31,13 +31,12 @@ def cut_off(piece: ops.Component, grid: Grid, phases: Phases, needs: Sequence[st
     return bool(np.mean(hu < UNSEEN_HU / 2) > MOST_UNSEEN_SHARE)
 
 
-def gland_flags(pieces: Sequence[ops.Component], cut: bool) -> Iterator[Flag]:
-    volume_ml = sum(piece.volume_ml for piece in pieces)
+def gland_flags(largest: ops.Component, volume_ml: float, cut: bool) -> Iterator[Flag]:
     if cut:
         yield Flag("pancreas_cut", "the pancreas reaches the edge of a phase, so part of it was not examined")
     elif not USUAL_GLAND_ML[0] <= volume_ml <= USUAL_GLAND_ML[1]:
         yield Flag("unusual_volume", f"{volume_ml:.0f} ml was drawn, which is unusual for a pancreas")
-    if (share := pieces[0].volume_ml / volume_ml) < LEAST_MAIN_SHARE:
+    if (share := largest.volume_ml / volume_ml) < LEAST_MAIN_SHARE:
         yield Flag("pancreas_in_pieces", f"the largest piece is only {share:.0%} of the drawn pancreas")
 
 

@@ -17,7 +17,7 @@ from medengine_pdac.networks import probabilities
 from medengine_pdac.preprocessing import LOW_HU, Preprocessing, clipped
 
 OVERLAP = 0.25
-# Every class of every member is held for one block only. Of the whole scan, three bytes a voxel are kept.
+# Every class of every member is held for one block only. The scan keeps three bytes a voxel and variant.
 BLOCK_VOXELS = 200
 
 

@@ -14,6 +14,7 @@ FINER = 2.5
 MOST_VOXELS = 8e6
 MOST_PIECES = 5
 LEAST_VOXELS = 12
+LARGEST_ML = 150
 # A thinner tube's section holds one or two voxels by chance, so its drawn width says little.
 RESOLVED_VOXELS = 1.5
 AVERAGED_MM = 7
@@ -29,6 +30,8 @@ class DuctSweep(Measurer):
         if "duct" not in labels.names:
             return _unmeasured(UNTRAINED.format("duct"))
         pieces = ops.components(labels.select("duct"), min_voxels=LEAST_VOXELS)[:MOST_PIECES]
+        if pieces and pieces[0].volume_ml > LARGEST_ML:
+            return _unmeasured(f"{pieces[0].volume_ml:.0f} ml was drawn, which is too much for a duct")
         if not (profiles := [profile for piece in pieces if (profile := self._sweep(piece.mask))]):
             return _unmeasured("no duct that is long and wide enough to sweep was drawn")
         diameters = [profile.equivalent_diameter_mm for profile in profiles]

@@ -39,6 +39,8 @@ def align(case: Case) -> Phases:
 
 
 def _check_pair(venous: Image, arterial: Image) -> None:
+    if len({venous.source.patient_id, arterial.source.patient_id} - {None, ""}) > 1:
+        raise InputError(f"{arterial.source.name}: has another patient ID than {venous.source.name}")
     ours, theirs = venous.grid.bounds_mm, arterial.grid.bounds_mm
     if (np.minimum(ours[1], theirs[1]) - np.maximum(ours[0], theirs[0])).min() < LEAST_OVERLAP_MM:
         raise InputError(

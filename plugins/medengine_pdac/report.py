@@ -11,6 +11,7 @@ from markupsafe import Markup
 from medengine import Array, Grid, Image, Labels, Segmentation, learning, ops, report
 from medengine_pdac.names import LABELS
 from medengine_pdac.preprocessing import HIGH_HU, LOW_HU
+from medengine_pdac.verdict import gland_ml
 
 PLANES = {"axial": ((1, 0, 0), (0, 1, 0)), "coronal": ((1, 0, 0), (0, 0, -1))}
 CAPTIONS = {"venous": "venous", "arterial": "arterial, as scanned", "aligned": "arterial, aligned"}
@@ -30,8 +31,7 @@ def summary(measurements: Mapping[str, Any], truth: Labels | None) -> dict[str, 
     if truth is None:
         return table
     lesions = [piece.lesion("tumour", None) for piece in ops.components(truth.select("tumour"))]
-    volume_ml = np.count_nonzero(truth.array) * truth.grid.voxel_volume_mm3 / 1000
-    true = _rows({"positive": bool(lesions), "volume_ml": volume_ml, "lesions": lesions})
+    true = _rows({"positive": bool(lesions), "volume_ml": gland_ml(truth), "lesions": lesions})
     return table | {"true": ["" if true.get(name) is None else true[name] for name in values]}
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medengine import Image, Missing, Segmentation, ops
+from medengine import Image, Labels, Missing, Segmentation, ops
+from medengine_pdac.names import LABELS
 
 TUMOUR_VOXELS = 50
 """A piece of the tumour label counts if it has more, on the model's own grid."""
@@ -44,6 +45,11 @@ def score(found: Segmentation, piece: ops.Component | None = None) -> float | Mi
     levels = np.unique(values[values >= LEAST_SCORE])
     reached = bisect.bisect(levels, False, key=lambda level: not _large(Image(values >= level, grid)))
     return float(levels[reached - 1]) if reached else 0.0
+
+
+def gland_ml(labels: Labels) -> float:
+    """The whole pancreas, with its duct and tumours."""
+    return int(np.count_nonzero(labels.select(*LABELS).array)) * labels.grid.voxel_volume_mm3 / 1000
 
 
 def _large(mask: Image) -> list[ops.Component]:

@@ -26,7 +26,7 @@ from medengine_pdac import checks, report
 from medengine_pdac.names import LABELS, MEMBERS
 from medengine_pdac.phases import Phases, align
 from medengine_pdac.segmenter import Votes
-from medengine_pdac.verdict import LEAST_SCORE, UNTRAINED, Verdict, judge, score
+from medengine_pdac.verdict import LEAST_SCORE, UNTRAINED, Verdict, gland_ml, judge, score
 
 LEAST_GLAND_ML = 5
 SPECK_ML = 1
@@ -47,7 +47,8 @@ def work_up(case: Case) -> Result:
     venous = case.inputs["venous"]
     phases = align(case) if "arterial" in case.inputs else Phases({"venous": venous})
     found = case.segment("segmentation", **phases.images)
-    pieces = ops.components(found.labels.select(*LABELS))
+    speck_voxels = int(SPECK_ML * 1000 / found.labels.grid.voxel_volume_mm3)
+    pieces = ops.components(found.labels.select(*LABELS), min_voxels=speck_voxels)
     if not pieces or pieces[0].volume_ml < LEAST_GLAND_ML:
         failure = Flag("no_pancreas", "no pancreas was found in the part of the body that the phases share")
         return PdacResult(flags=[failure, *phases.flags], failed=True, segmentation=found)
@@ -82,9 +83,10 @@ def _describe(
     def is_cut(piece: ops.Component) -> bool:
         return checks.cut_off(piece, found.labels.grid, phases, needs)
 
-    cut = any(is_cut(piece) for piece in pieces if piece.volume_ml >= SPECK_ML)
+    cut = any(map(is_cut, pieces))
+    volume_ml = gland_ml(found.labels)
     moved_mm, verdict = checks.motion_mm(pieces[0], phases), judge(found)
-    flags = [*phases.flags, *checks.gland_flags(pieces, cut), *checks.motion_flags(moved_mm)]
+    flags = [*phases.flags, *checks.gland_flags(pieces[0], volume_ml, cut), *checks.motion_flags(moved_mm)]
     values: dict[str, Any] = dict.fromkeys(
         ("positive", "case_score", "lesions"), Missing(UNTRAINED.format("tumour"))
     )
@@ -100,7 +102,7 @@ def _describe(
             values |= dict.fromkeys(("positive", "case_score"), Missing(f"no tumour was drawn, but {CUT}"))
         flags += checks.tumour_flags(found.labels, verdict, members)
         findings += _findings(lesions)
-    values["volume_ml"] = Missing(CUT) if cut else sum(piece.volume_ml for piece in pieces)
+    values["volume_ml"] = Missing(CUT) if cut else volume_ml
     values["motion_mm"] = Missing("there is one phase") if moved_mm is None else moved_mm
     if members:
         values["members"] = {

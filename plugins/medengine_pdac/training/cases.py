@@ -11,6 +11,7 @@ from medengine import Array, Case, CaseFailed, Image, InputError, learning, ops
 from medengine_pdac.names import CLASSES, LABELS
 from medengine_pdac.phases import align
 from medengine_pdac.preprocessing import clipped, shared_grid
+from medengine_pdac.verdict import gland_ml
 
 MOST_CENTRES = 2000
 LARGEST_GLAND_ML = 1000
@@ -24,7 +25,7 @@ def prepare(case: Case, spacing_mm: float, *, both_phases: bool) -> dict[str, Ar
     grid = shared_grid(images.values(), spacing_mm)
     labels = learning.on_grid(truth, grid).array
     counts = np.bincount(labels.ravel(), minlength=CLASSES)
-    if (millilitres := counts[1:].sum() * grid.voxel_volume_mm3 / 1000) > LARGEST_GLAND_ML:
+    if (millilitres := gland_ml(truth)) > LARGEST_GLAND_ML:
         raise CaseFailed(
             "no_pancreas", f"{truth.source.name}: marks {millilitres:.0f} ml, too much for a pancreas"
         )
