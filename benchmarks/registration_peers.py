@@ -42,6 +42,7 @@ def convexadam(voxel_mm: float, threads: int) -> Peer:
 def elastix(voxel_mm: float, threads: int) -> Peer:
     import itk
 
+    itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(threads)
     maps = itk.ParameterObject.New()
     maps.AddParameterMap(maps.GetDefaultParameterMap("affine"))
     maps.AddParameterMap(maps.GetDefaultParameterMap("bspline"))
@@ -52,7 +53,6 @@ def elastix(voxel_mm: float, threads: int) -> Peer:
         for image in images:
             image.SetSpacing([voxel_mm] * 3)
         method = itk.ElastixRegistrationMethod.New(*images, parameter_object=maps, log_to_console=False)
-        method.SetNumberOfThreads(threads)
         method.Update()
         transform = method.ConvertToItkTransform(method.GetCombinationTransform())
         field = itk.transform_to_displacement_field_filter(

@@ -42,7 +42,7 @@ class Transform:
     """Moving to fixed, from a method that finds it."""
 
     def __post_init__(self) -> None:
-        vectors = np.require(self.displacement_mm, np.float32, "CW")
+        vectors = np.require(self.displacement_mm, np.float32, ["C", "W"])
         if vectors.shape != (*self.grid.shape, 3):
             raise ValueError(f"a field on a grid of {self.grid.shape} cannot have the shape {vectors.shape}")
         if not np.isfinite(vectors).all():
@@ -76,7 +76,7 @@ class Transform:
         labels = isinstance(image, Labels)
         dtype = image.array.dtype if labels else np.dtype(np.float32)
         voxels = torch.from_numpy(
-            np.require(image.array, dtype, "CW").view(f"i{dtype.itemsize}" if labels else dtype)
+            np.require(image.array, dtype, ["C", "W"]).view(f"i{dtype.itemsize}" if labels else dtype)
         )
         to_voxels = torch.tensor(np.linalg.inv(image.grid.affine[:3, :3]), dtype=torch.float32)
         out = np.empty(grid.shape, dtype)

@@ -43,7 +43,8 @@ def best_shift(fixed: Pyramid, moving: Pyramid, finest_mm: float) -> Array:
 
 def _coarse(pyramid: Pyramid, voxel_mm: float) -> tuple[Grid, Tensor, Tensor]:
     layer = pyramid.at(voxel_mm)
-    grid = Grid.covering(*layer.grid.bounds_mm, voxel_mm)
+    low, high = layer.grid.bounds_mm
+    grid = Grid.covering(low, high, voxel_mm)
     points = centres(grid, layer.values)
     known = layer.known_at(points, grid.shape) > 0.4
     channels = features(describe(layer.values_at(points, grid.shape), known))

@@ -98,7 +98,8 @@ def whole_way(half: Field, covered: Grid, step_mm: float) -> Transform:
     overall = half.fit(torch.ones_like(half.vectors[0])).without_shear()
     rest = Field(half.grid, half.vectors - overall.at(half.points()))
     undo = torch.linalg.inv(torch.eye(3, device=half.vectors.device) - overall.slope)
-    grid = Grid.covering(*covered.bounds_mm, step_mm)
+    low, high = covered.bounds_mm
+    grid = Grid.covering(low, high, step_mm)
     targets = centres(grid, half.vectors).view(3, 1, 1, -1)
     points = targets + times(undo, overall.at(targets))
     active = torch.arange(points.shape[-1], device=points.device)

@@ -77,7 +77,7 @@ class Register(Pipeline):
             transform = given["field"].transform.checked()
         else:
             masks = given.get("fixed_mask"), given.get("moving_mask")
-            transform = case.register("registration", fixed, moving, *masks).checked()
+            transform = case.register("registration", given["fixed"], given["moving"], *masks).checked()
         grid = fixed.grid if fixed else transform.grid
         hashes = {key: value.sha256 for key, value in given.items() if hasattr(value, "sha256")}
         result = Registered(
@@ -94,9 +94,8 @@ class Register(Pipeline):
         if "field" not in given:
             result.files["displacement.nii.gz"] = partial(_write_field, transform, grid)
         if case.settings.inverse:
-            result.files["inverse_displacement.nii.gz"] = partial(
-                _write_field, _inverse(transform, moving.grid), moving.grid
-            )
+            back = _inverse(transform, given["moving"].grid)
+            result.files["inverse_displacement.nii.gz"] = partial(_write_field, back, given["moving"].grid)
         result.report = partial(_sections, transform, grid, fixed, moving)
         return result
 
@@ -169,10 +168,10 @@ def _add_table(name: str, landmarks: Landmarks, points: Array, result: Result) -
 
 
 def _inverse(transform: Transform, grid: Grid) -> Transform:
+    low, high = grid.bounds_mm
+    coarse = Grid.covering(low, high, grid[sparse(grid)].spacing_mm.min())
     try:
-        return transform.inverse or transform.inverted(
-            Grid.covering(*grid.bounds_mm, grid[sparse(grid)].spacing_mm.min())
-        )
+        return transform.inverse or transform.inverted(coarse)
     except ValueError as error:
         raise CaseFailed("no_inverse", str(error)) from error
 

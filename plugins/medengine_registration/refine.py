@@ -23,7 +23,8 @@ def refine(view: View, half: Field, smoothness: float, steps: int) -> Field:
     half = half.on(view.nodes)
     weight = torch.logical_and(*view.known(half)).float()
     for _ in range(steps):
-        curvature, force, trust = _image_terms(*view.values(half), weight, view.spacing)
+        a, b = view.values(half)
+        curvature, force, trust = _image_terms(a, b, weight, view.spacing)
         # From fixed to moving, in voxels.
         whole = 2 * half.bends(trust.square().clamp(max=1)) / view.voxel_mm
         penalty = Penalty(whole, view.spacing, smoothness)

@@ -102,13 +102,20 @@ def _output_step_mm(image: Image, voxel_mm: float) -> float:
 def _affine(space: Midway, voxel_mm: float, regularisation: float) -> Field:
     """Coarse searches, each reduced to the affine motion that most of its control points share."""
     view = space.view(voxel_mm * AFFINE_LEVEL.shrink, AFFINE_LEVEL.spacing)
-    half = space.start.on(view.nodes)
+    tried = [space.start.on(view.nodes)]
     for _ in range(AFFINE_ROUNDS):
-        found, telling = search(view, half, AFFINE_LEVEL, regularisation)
-        before, half = half, Field(found.grid, found.fit(telling, rounds=4).at(found.points()))
-        if 2 * (half.vectors - before.vectors).square().sum(dim=0).mean().sqrt() < view.voxel_mm / 2:
+        found, telling = search(view, tried[-1], AFFINE_LEVEL, regularisation)
+        tried.append(Field(found.grid, found.fit(telling, rounds=4).at(found.points())))
+        if 2 * (tried[-1].vectors - tried[-2].vectors).square().sum(dim=0).mean().sqrt() < view.voxel_mm / 2:
             break
-    return half
+    finer = space.view(2 * voxel_mm, FINE_SPACING)
+
+    def merit(half: Field) -> float:
+        agrees, overlap = _agreement(finer, half.on(finer.nodes))
+        return float(agrees * overlap**0.5)
+
+    # With little to see on coarse voxels, the rounds can wander off.
+    return max(tried[-1], tried[0], key=merit)
 
 
 def _agreement(view: View, half: Field) -> tuple[float, float]:

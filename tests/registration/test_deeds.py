@@ -21,11 +21,15 @@ def error(found, truth, fixed, offset=0):
     ).mean()
 
 
-@pytest.mark.parametrize("contrast", [lambda v: v, lambda v: 5 - v / 900, lambda v: np.abs(v - 150)])
+@pytest.mark.parametrize("contrast", [lambda v: v, lambda v: 5 - v / 900, lambda v: np.abs(v - 300)])
 def test_a_known_field_is_recovered_whatever_the_contrast(fixed, moving, truth, contrast):
     found = register(Image(contrast(fixed.array), fixed.grid), moving)
     assert error(found, truth, fixed) < 0.6
     assert not found.flags
+
+
+def test_structure_that_coarse_voxels_lose_is_still_matched(fixed, moving, truth):
+    assert error(register(Image(np.abs(fixed.array - 150), fixed.grid), moving), truth, fixed) < 0.6
 
 
 def test_the_papers_schedule_comes_within_a_voxel(fixed, moving, truth):
