@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import gc
 import os
 import pickle
@@ -173,6 +174,9 @@ def main(threads: int, *handles: int) -> None:
         return
     except Exception as error:
         worker = error if isinstance(error, MedengineError) else UsageError(f"a worker cannot start: {error}")
+    # When the lifeline closes, Linux now ends this process by SIGIO, even if it hangs in native code.
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     finished = threading.Event()
     for lane in lanes:
         threading.Thread(target=_serve, args=(lane, worker, finished), daemon=True).start()

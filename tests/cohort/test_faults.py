@@ -40,6 +40,13 @@ def test_a_hang_fails_alone(tmp_path, run, out):
     assert (summary(out)["flags"], summary(out)["size"]) == (["", "timeout", ""], ["1", "", "3"])
 
 
+def test_a_hung_worker_does_not_outlive_a_killed_run(tmp_path, command):
+    process = command(write_list(tmp_path, [1]), "trick=hang")
+    wait_until(lambda: logged("compute"))
+    process.kill()
+    wait_until(workers_are_gone, 30)
+
+
 def test_the_next_case_is_read_while_one_computes(tmp_path, run):
     assert run(write_list(tmp_path, [1, 2], extra=["cases.csv"] * 2), trick="await_reading").counts == {
         "ok": 2
