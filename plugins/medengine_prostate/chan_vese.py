@@ -8,6 +8,8 @@ from medengine import Array
 SEED_PIXELS = 10
 SEED_PROBABILITY = 0.5
 SMOOTHING_PIXELS = 2.0
+# The likeliest pixels go first, so that the stopping rule does not depend on where the seed lies.
+SAME_LEVEL = 0.2
 # No pixel this unlikely is ever taken, so the work is confined to the box around the others.
 UNLIKELY = 0.1
 
@@ -45,6 +47,7 @@ def grow(probability: Array, region: Array, drop: float, slice_sum: float, slice
     while True:
         inside, outside = total / count, (slice_sum - total) / max(slice_pixels - count, 1)
         added = _border(region) & (probability > (inside + outside) / 2)
+        added &= probability > probability.max(where=added, initial=0) - SAME_LEVEL
         values = probability[added]
         if not values.size or values.mean() < inside - drop:
             return region

@@ -70,4 +70,4 @@ def stitched(network: Any, channels: Array, pixels: int) -> Array:
 
     x, undo = learning.pad_to(_on_device(channels, network), (pixels, pixels), 0)
     found = learning.predict(on_column, x, window=(x.shape[1], pixels, pixels), overlap=PATCH_OVERLAP)
-    return found[..., *undo].cpu().numpy()
+    return found[:, :, *undo].cpu().numpy()

@@ -73,16 +73,14 @@ class Body:
         self.values *= 1 + 0.04 * np.stack([self.noise(9) for _ in range(3)])
 
     def noise(self, scale_mm: float) -> Array:
-        coarse = Grid.covering(*BODY.bounds_mm, scale_mm)
+        coarse = Grid.covering(BODY.bounds_mm[0], BODY.bounds_mm[1], scale_mm)
         return 1.8 * ops.resample(Image(self.random.standard_normal(coarse.shape), coarse), BODY).array
 
     def blob(self, centre: Sequence[float] | Array, radii: Sequence[float] | Array) -> Array:
         """The share of each voxel that lies in an uneven ellipsoid."""
-        z, y, x = (
-            np.linspace(*BODY.bounds_mm[:, axis], size, dtype=np.float32) - np.float32(centre[axis])
-            for axis, size in zip((2, 1, 0), BODY.shape, strict=True)
-        )
-        a, b, c = np.float32(radii)
+        spans = zip(*(BODY.bounds_mm - centre), BODY.shape[::-1], strict=True)
+        x, y, z = (np.linspace(low, high, size, dtype=np.float32) for low, high, size in spans)
+        a, b, c = map(float, radii)
         reach = np.sqrt((z[:, None, None] / c) ** 2 + (y[:, None] / b) ** 2 + (x / a) ** 2)
         return np.clip(0.5 + (1 - reach + 0.05 * self._ripple) * min(a, b, c) / 1.5, 0, 1)
 
@@ -161,8 +159,10 @@ def _grids(random: np.random.Generator) -> dict[str, Grid]:
     centre = random.uniform(-1, 1, 3) * (7, 7, 2)
     fine = random.uniform(3, 3.6), *[random.uniform(0.5, 0.8)] * 2
     coarse = random.uniform(3, 4), *[random.uniform(1.5, 2.1)] * 2
-    diffusion = Grid.covering(centre - (64, 60, 32), centre + (64, 60, 32), coarse)  # noqa: RUF005
-    t2 = Grid.covering(centre - (58, 58, 31), centre + (58, 58, 31), fine)  # noqa: RUF005
+    t2, diffusion = (
+        Grid.covering(centre - reach, centre + reach, spacing)
+        for reach, spacing in (((58, 58, 31), fine), ((64, 60, 32), coarse))
+    )
     return {"t2": t2, "adc": diffusion, "dwi": diffusion}
 
 

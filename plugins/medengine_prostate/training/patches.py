@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from medengine import Array, Case, Image, Runtime, learning
+from medengine import Array, Case, Image, learning
 from medengine_prostate.alignment import align
 from medengine_prostate.gland import find_gland
 from medengine_prostate.names import SEQUENCES, gland_network
@@ -76,7 +75,7 @@ class PatchStore:
             name: find_gland(training.trained[gland_network(name)], self.preprocessing, image)
             for name, image in images.items()
         }
-        slots = Case({}, None, Runtime(threads=torch.get_num_threads()), training.methods)
+        slots = Case({}, None, training.methods["registration"].runtime, training.methods)
         aligned = align(slots, t2, gland, images, glands)
         return {"t2": t2, "gland": gland} | {name: one.image for name, one in aligned.items()}
 

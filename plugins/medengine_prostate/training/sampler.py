@@ -54,7 +54,8 @@ def _candidates(classes: Array, inside: Array) -> list[tuple[Array, Array]]:
 
 def _spaced(pool: Array, count: int, taken: set[tuple[int, ...]]) -> Array:
     """The first `count` rows that are not near an earlier one."""
-    rows, reach = [], range(-SPACING_PIXELS, SPACING_PIXELS + 1)
+    rows: list[tuple[int, ...]] = []
+    reach = range(-SPACING_PIXELS, SPACING_PIXELS + 1)
     for case, value, z, y, x in pool.tolist():
         if len(rows) < count and (case, z, y, x) not in taken:
             rows.append((case, value, z, y, x))

@@ -77,44 +77,42 @@ def _maps(trial: learning.Trial, result: Result, sequences: str | None = None) -
     if not result.failed:
         return {name: result.images[name] for name in CLASSES if name in result.images}
     method, grid = trial.job().methods["lesion_segmentation"], trial.images["t2"].grid
-    own = isinstance(method, PatchNetworks) and method.notes.classes.get(sequences or method.sequences, [])
-    names = CLASSES if own is False else own
+    names = list(CLASSES)
+    if isinstance(method, PatchNetworks):
+        used = sequences or method.sequences
+        names = method.notes.classes.get(used, []) if set(used.split("+")) <= trial.images.keys() else []
     return dict.fromkeys(names, Image(np.zeros(grid.shape, np.float32), grid))
 
 
 def _variants(trial: learning.Trial) -> Iterator[tuple[tuple[str, str, str], Mapping[str, Image]]]:
     """By sequences, patch size and alignment, the maps of the model's other networks."""
-    method = trial.job().methods["lesion_segmentation"]
-    if not isinstance(method, PatchNetworks):
+    job = trial.job()
+    if not isinstance(method := job.methods["lesion_segmentation"], PatchNetworks):
         return
-    sizes = method.notes.patch_pixels
+    sizes, align = method.notes.patch_pixels, dict(job.settings)["align"]
     for sequences, classes in method.notes.classes.items():
         if classes and set(sequences.split("+")) <= trial.images.keys():
             for size in [*sizes, None] if len(sizes) > 1 else sizes:
-                yield (
-                    (sequences, str(size or "mean"), trial.job().settings.align),
-                    _rerun(trial, sequences, size),
-                )
-    if len(trial.images) > 1 and trial.job().settings.align != "headers":
-        size = "mean" if len(method.sizes) > 1 else method.sizes[0]
-        yield (method.sequences, str(size), "headers"), _maps(trial, trial.run(align="headers"))
+                yield (sequences, str(size or "mean"), align), _rerun(trial, sequences, size)
+    if len(trial.images) > 1 and align != "headers":
+        patch = "mean" if len(method.sizes) > 1 else str(method.sizes[0])
+        yield (method.sequences, patch, "headers"), _maps(trial, trial.run(align="headers"))
 
 
 def _rerun(trial: learning.Trial, sequences: str, size: int | None) -> Mapping[str, Image]:
     """Only the last stage, on the result's own gland and aligned sequences."""
-    result = trial.result
-    if result.failed:
-        return _maps(trial, result, sequences)
+    if trial.result.failed:
+        return _maps(trial, trial.result, sequences)
     job = trial.job(**{"lesion_segmentation.sequences": sequences, "lesion_segmentation.patch_pixels": size})
-    gland = as_labels(result.images["mask"])
+    made = trial.result.images
+    gland = as_labels(made["mask"])
     box = box_with_margin(gland, SURROUNDINGS_MM)
-    images = {name: result.images.get(f"{name}_aligned") or trial.images[name][box] for name in trial.images}
-    covered = np.isfinite([result.images[name].array[box] for name in CLASSES if name in result.images]).all(
-        axis=0
-    )
-    return find_lesions(
-        Case({}, job.settings, job.runtime, job.methods), images, gland[box], covered
-    ).probabilities
+    images = {name: made.get(f"{name}_aligned") or trial.images[name][box] for name in trial.images}
+    covered = np.ones(gland[box].grid.shape, bool)
+    for name in made.keys() & CLASSES:
+        covered &= np.isfinite(made[name].array[box])
+    case = Case({}, job.settings, job.runtime, job.methods)
+    return find_lesions(case, images, gland[box], covered).probabilities
 
 
 def _pixels(maps: Mapping[str, Image], truth: Labels, gland: Array) -> Pixels:

@@ -43,9 +43,9 @@ class TrainingSettings(medengine.Settings):
         "paper",
         description="paper, or quick: a higher rate on a cosine, Dice loss, and glands that start warm",
     )
-    preprocessing: Preprocessing = Preprocessing()
-    gland: GlandSettings = GlandSettings()
-    lesions: LesionSettings = LesionSettings()
+    preprocessing: Preprocessing = Preprocessing.model_validate({})
+    gland: GlandSettings = GlandSettings.model_validate({})
+    lesions: LesionSettings = LesionSettings.model_validate({})
 
     @field_validator("sequences")
     @classmethod
@@ -64,7 +64,7 @@ SMALL: dict[str, Any] = {
     "gland.widths": (16, 16, 32, 48, 64),
     "gland.neighbours": 2,
     "gland.crop_mm": 96,
-    "gland.steps": 4000,
+    "gland.steps": 2500,
     "lesions.widths": (16, 32),
-    "lesions.steps": 700,
+    "lesions.steps": 500,
 }

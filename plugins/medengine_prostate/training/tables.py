@@ -24,7 +24,7 @@ def summarise(rows: Sequence[Row]) -> learning.Summary:
 
 def _of_class(name: str, rows: Sequence[Row]) -> Row:
     if not (scored := [row for row in rows if name in row["_pixels"]]):
-        return {"class": name, "note": "untrained, or a sequence is missing"}
+        return {"class": name, "note": "untrained" if any(row["_pixels"] for row in rows) else "not scored"}
     matches = [one for row in scored for one in row["_matches"][name]]
     found = [value > 0 for hit, value in matches if hit]
     return {
@@ -66,7 +66,7 @@ def _comparison(rows: Sequence[Row]) -> list[Row]:
     """Each line is of the cases that have every line, so that they can be compared."""
     keys = max((list(row.get("_variants", ())) for row in rows), key=len)
     shared = [row for row in rows if keys and set(keys) <= row["_variants"].keys()]
-    table = []
+    table: list[Row] = []
     for key in keys:
         line = dict(zip(("sequences", "patch", "align"), key, strict=True)) | {"cases": len(shared)}
         for name in reversed(CLASSES):

@@ -1,0 +1,32 @@
+import json
+import shutil
+
+import pytest
+
+import medengine
+from medengine_prostate.segmenters import BUNDLED
+from medengine_prostate.synthetic import generate_study
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """The bundled model without its demo mark."""
+    folder = shutil.copytree(BUNDLED, tmp_path_factory.mktemp("prostate") / "model")
+    card = json.loads((folder / "card.json").read_text())
+    (folder / "card.json").write_text(json.dumps(card | {"demo": False}))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def engine(model):
+    return medengine.Engine(model=model, threads=1, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def study():
+    return generate_study(2003, lesions=(2, 1))
+
+
+@pytest.fixture(scope="session")
+def result(engine, study, tmp_path_factory):
+    return engine.run("prostate", **study.images, psa=6, out=tmp_path_factory.mktemp("prostate") / "result")
