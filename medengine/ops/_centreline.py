@@ -8,9 +8,10 @@ import numpy as np
 from scipy import linalg, ndimage
 
 from medengine import curves
-from medengine.grid import Array, Grid
+from medengine.grid import Array
 from medengine.image import Image
-from medengine.ops._skeleton import CLEAR_OF_TRUNK_MM, Skeleton, skeleton
+from medengine.ops._ostia import find_ostia
+from medengine.ops._skeleton import Skeleton, skeleton
 from medengine.ops._surface import LEVEL, Surface
 from medengine.ops._sweep import Profile, sweep
 
@@ -20,10 +21,6 @@ END_ROWS = 40
 # run into the end face and so cannot say where the centre is.
 STIFFNESS = 0.6
 BLIND_END = 0.55
-FLARE_MM = 2.5
-# A branch's own label tends to start above its funnel, which is left to the trunk.
-LABELLED_FLARE_MM = 6.0
-OSTIUM_VOXEL_MM = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +45,13 @@ def centreline(
     """
     surface = Surface.of(mask, threads)
     bones = skeleton(surface, threads)
-    ostia = _ostia(bones, branches)
     radius = float(np.median(bones.radii_mm))
     step = min(radius / 6, 2.0)
     points = curves.evenly(_without_hooks(bones), step)
     if len(points) < 4:
         raise ValueError("the mask is not longer than it is wide")
     points = _smooth(points, np.ones(len(points)), STIFFNESS * radius / step)
+    ostia = find_ostia(bones, points, branches)
     for _ in range(ROUNDS):
         points = _to_the_ends(surface, points, step, radius)
         sections = sweep(surface, points, ostia=ostia, threads=threads)
@@ -133,24 +130,3 @@ def _whole_sections(surface: Surface, points: Array, ostia: Image | None, thread
     if len(points) < 8:
         raise ValueError("the mask is too short to have a centreline")
     return points
-
-
-def _ostia(bones: Skeleton, labelled: Image | None) -> Image | None:
-    """The surroundings of the side branches, out to where their mouths flare into the wall."""
-    groups = [(points, CLEAR_OF_TRUNK_MM + FLARE_MM + bones.step_mm / 2) for points in bones.branches_mm]
-    if labelled is not None and (box := labelled.nonzero_box()):
-        reach = LABELLED_FLARE_MM + float(labelled.grid.spacing_mm.mean()) / 2
-        groups.append((labelled.grid[box].to_world(np.argwhere(labelled.array[box])), reach))
-    if not groups:
-        return None
-    everything, margin = np.concatenate([points for points, _ in groups]), max(r for _, r in groups) + 3
-    grid = Grid.covering(everything.min(axis=0) - margin, everything.max(axis=0) + margin, OSTIUM_VOXEL_MM)
-    marked = np.zeros(grid.shape, bool)
-    strides = np.array(marked.strides)
-    for points, reach in groups:
-        half = int(reach / OSTIUM_VOXEL_MM)
-        ball = np.argwhere(np.ones((2 * half + 1,) * 3, bool)) - half
-        ball = ball[np.linalg.norm(ball, axis=1) * OSTIUM_VOXEL_MM <= reach]
-        voxels = np.unique(np.rint(grid.to_index(points)).astype(int) @ strides)
-        marked.ravel()[voxels[:, None] + ball @ strides] = True
-    return Image(marked, grid)

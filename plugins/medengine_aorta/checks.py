@@ -17,6 +17,8 @@ THICKEST_SLICE_MM = 5.0
 STRAY_ML = 5.0
 # Sections this close to a wrong one share its fault.
 MARGIN_MM = 4
+# A gap's faces may be slanted, and cut into the sections beside it.
+CUT_MARGIN_MM = 10
 # The root has lobes of its own, and the last sections of a mask show the shape of its end.
 ROOT_MM, END_MM = 25, 5
 # Limits of shape, each beyond what the labelled training chests reach, a dissected aorta included.
@@ -37,6 +39,7 @@ class Fault:
     rows: Array
     text: str
     withhold: bool
+    margin_mm: int = MARGIN_MM
 
 
 def checked(
@@ -50,15 +53,14 @@ def checked(
         faults = [*_gaps(workup), *_content(workup.profile, ct), *_certainty(workup.profile, probability)]
         faults += [] if trust_shape else _shape(workup)
     for fault in faults:
-        near = ndimage.binary_dilation(fault.rows, iterations=MARGIN_MM)
+        near = ndimage.binary_dilation(fault.rows, iterations=fault.margin_mm)
         for run in runs(near):
             rows = run.start + np.flatnonzero(fault.rows[run])
-            if (reasons[rows] != "").all():
-                continue
+            known = (reasons[run] != "").any()
             message = (
                 f"{workup.place(int(np.median(rows)))} {fault.text}{_extent(workup.profile, rows, fault)}"
             )
-            flags += [Flag(fault.code, message)] if thoracic[rows].any() else []
+            flags += [Flag(fault.code, message)] if thoracic[rows].any() and not known else []
             if fault.withhold:
                 reasons[run] = np.where(reasons[run] == "", message, reasons[run])
     return replace(workup, profile=workup.profile.without(reasons != ""), reasons=reasons), flags
@@ -83,7 +85,7 @@ def input_flags(workup: Workup, image: Image, given_mask: bool) -> Iterator[Flag
 
 
 def _gaps(workup: Workup) -> Iterator[Fault]:
-    yield Fault("broken", workup.course.gaps, "is missing between two pieces", True)
+    yield Fault("broken", workup.course.gaps, "is missing between two pieces", True, CUT_MARGIN_MM)
     yield Fault(
         "incomplete", ~workup.profile.measured, "has no closed outline, or is cut by the image's edge", True
     )

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medengine import Grid, Image, Labels, curves, ops
+from medengine import Array, Grid, Image, Labels, curves, ops
 
-# The lungs' cross-section, as a share of its largest, where the dome of the diaphragm enters it.
+# The lungs' axial area, as a share of its largest: where the dome of the diaphragm enters them, and where
+# only the costophrenic recesses are left. In the training chests that is just above the coeliac trunk.
 DOME_SHARE = 0.7
-# Less than this in the scan's lowest slice is the last sliver of the costophrenic recess.
-SLIVER_SHARE = 0.04
+RECESS_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,18 @@ def find_diaphragm(lungs: Labels) -> Diaphragm | None:
     levels = lungs.grid.to_world([(level, 0, 0) for level in range(len(areas))])[:, 2]
     # The outermost slices of the coarse grid may lie just outside the scan.
     lowest = max(areas[:2]) / areas.max()
-    if lowest < SLIVER_SHARE:
-        return Diaphragm(
-            float(levels[np.argmax(areas > 0.005 * areas.max())]), "level of the lungs' lowest point"
-        )
+    if lowest < RECESS_SHARE:
+        return Diaphragm(_level_at(RECESS_SHARE, areas, levels), "level of the lungs' bases")
     if lowest < DOME_SHARE - 0.1:
-        dome = np.argmax(areas > DOME_SHARE * areas.max())
-        return Diaphragm(float(levels[dome]), "fallback: dome of the diaphragm", is_dome=True)
+        return Diaphragm(
+            _level_at(DOME_SHARE, areas, levels), "fallback: dome of the diaphragm", is_dome=True
+        )
     return None
+
+
+def _level_at(share: float, areas: Array, levels: Array) -> float:
+    above = int(np.argmax(areas >= share * areas.max()))
+    return float(np.interp(share * areas.max(), areas[above - 1 : above + 1], levels[above - 1 : above + 1]))
 
 
 @dataclass(frozen=True)

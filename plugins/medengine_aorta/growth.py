@@ -74,13 +74,10 @@ def read_prior(source: Any, job: Job) -> Exam:
         raise InputError(f"{name}: its profile.csv is not as medengine wrote it ({error})") from error
 
 
-def clock(date: datetime.date | None, source: Source) -> dict[str, Any] | None:
+def clock(date: datetime.date | None, source: Source) -> int | None:
     """The scan's day, for a later `prior=`, shifted by an amount that is drawn from the patient ID."""
-    if date and not source.patient_id:
-        return {"day": date.toordinal(), "shifted": False}
-    if (date := date or source.date) and source.patient_id:
-        return {"day": (date.toordinal() + _shift(source.patient_id)) % CLOCK_DAYS, "shifted": True}
-    return None
+    date = date or source.date
+    return (date.toordinal() + _shift(source.patient_id)) % CLOCK_DAYS if date and source.patient_id else None
 
 
 def _shift(patient_id: str) -> int:
@@ -134,10 +131,8 @@ def _interval_years(result: Result, prior: Exam, settings: AortaSettings, source
         return Missing("this scan's date is not known; give date=")
     if earlier:
         days = (date - earlier).days
-    elif stamp and not stamp["shifted"]:
-        days = date.toordinal() - stamp["day"]
-    elif stamp and source.patient_id:
-        days = (date.toordinal() + _shift(source.patient_id) - stamp["day"] + CLOCK_DAYS // 2) % CLOCK_DAYS
+    elif stamp is not None and source.patient_id:
+        days = (date.toordinal() + _shift(source.patient_id) - stamp + CLOCK_DAYS // 2) % CLOCK_DAYS
         days -= CLOCK_DAYS // 2
         if abs(days) > LONGEST_INTERVAL_YEARS * YEAR_DAYS:
             result.flags.append(strangers)

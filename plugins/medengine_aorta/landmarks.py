@@ -20,7 +20,7 @@ SHORTEST_ASCENDING_MM = 50
 BEFORE_TOP_MM = {"brachiocephalic": 30, "left_subclavian": 7}
 END_OF_MASK = "end of the mask"
 ESTIMATED = "estimated from the arch's shape"
-# The hiatus lay 67 to 127 mm below the valve in those chests.
+# How far below the valve a hiatus lies: at least, nearly always by, and at most.
 LEAST_DROP_MM = 60
 SURE_DROP_MM = 80
 MOST_DROP_MM = 175

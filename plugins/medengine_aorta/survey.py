@@ -87,7 +87,7 @@ def _require_thoracic(workup: Workup, scan_is_searched: bool) -> None:
     measured_mm = int(workup.thoracic.measured.sum())
     if measured_mm < (20 if workup.course.apex or not scan_is_searched else 100):
         raise CaseFailed(
-            "no_aorta", f"no thoracic aorta was found: only {measured_mm} mm of vessel, without an arch"
+            "no_aorta", f"too little thoracic aorta to measure: {measured_mm} mm of vessel, and no arch"
         )
 
 

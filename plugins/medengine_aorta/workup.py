@@ -16,6 +16,7 @@ from medengine_aorta.landmarks import END_OF_MASK, Landmarks
 ARCH_PAST_SUBCLAVIAN_MM = 20
 SINUSES_WITHIN_MM = 20
 JUNCTION_PAST_SINUSES_MM = (5, 30)
+LEAST_DIP = 0.02
 
 
 @dataclass(frozen=True)
@@ -145,13 +146,11 @@ class Workup:
         if isinstance(valve, Missing):
             return valve, valve if junction is None else junction
         near = slice(valve, valve + SINUSES_WITHIN_MM + 1 if junction is None else junction + 1)
-        sinuses = self._first_reason(near) or valve + int(self.profile.area_mm2[near].argmax())
+        sinuses = self._first_reason(near) or valve + _crest(self.profile.area_mm2[near])
         if junction is not None or isinstance(sinuses, Missing):
             return sinuses, sinuses if junction is None else junction
         beyond = slice(sinuses + JUNCTION_PAST_SINUSES_MM[0], sinuses + JUNCTION_PAST_SINUSES_MM[1] + 1)
-        return sinuses, self._first_reason(beyond) or beyond.start + int(
-            self.profile.area_mm2[beyond].argmin()
-        )
+        return sinuses, self._first_reason(beyond) or beyond.start + _crest(-self.profile.area_mm2[beyond])
 
     def _s_mm(self, row: int) -> float | Missing:
         if isinstance(valve := self._row("valve"), Missing):
@@ -201,6 +200,15 @@ class Workup:
             round(length_mm / float(np.linalg.norm(points[end] - points[span.start])), 3),
         )
         return dict(zip(names, values, strict=True))
+
+
+def _crest(values: Array) -> int:
+    """The highest row. If that is only the end of a slope that goes on, an earlier peak is the anatomy."""
+    highest = int(values.argmax())
+    dips = values - np.minimum.accumulate(values[::-1])[::-1]
+    if highest < len(values) - 3 or dips.max() < LEAST_DIP * abs(values[highest]):
+        return highest
+    return int(dips.argmax())
 
 
 def _midway(first: int | Missing, second: int | Missing) -> int | Missing:

@@ -90,3 +90,18 @@ def test_segment_sizes_add_up_to_the_phantoms():
     middle = values["positions"]["mid_descending"]
     row = trunk.nearest(np.array(middle["point_mm"]))
     assert middle["perpendicular_diameter_mm"] == pytest.approx(trunk.short_mm[row], abs=0.3)
+
+
+def test_the_funnel_of_a_labelled_branch_does_not_widen_the_arch():
+    phantom = make_phantom("normal", seed=2, branches=True)
+    labels = phantom.labels(phantom.mask(1.5).grid)
+    branch = phantom.branches["brachiocephalic"]
+    cone = np.interp(branch.s_mm, (5, 17), (24, 13))
+    funnel = medengine.Tube(branch.points_mm, cone, cone).distance_mm(labels.grid) < 0
+    below = labels.grid.to_world(np.argwhere(funnel))[:, 2] < branch.points_mm[34, 2]
+    labels.array[tuple(np.argwhere(funnel)[below].T)] = 1
+    result = medengine.run("aorta", mask=labels)
+    table = result.tables["profile"]
+    truth = phantom.true_diameter_mm(np.stack([table[f"{axis}_mm"] for axis in "xyz"], axis=1))
+    assert result.status == "ok"
+    assert (table["max_diameter_mm"] - truth).max() < 2.5

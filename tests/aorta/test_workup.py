@@ -52,17 +52,17 @@ def chest():
 
 @pytest.fixture(scope="module")
 def baseline(chest, tmp_path_factory):
-    return run(
-        input=chest.ct, mask=chest.labels, date="2020-03-01", out=tmp_path_factory.mktemp("r") / "first"
-    )
+    return run(input=chest.ct, mask=chest.labels, out=tmp_path_factory.mktemp("r") / "first")
 
 
 def test_the_result_stops_at_the_diaphragm(baseline, chest):
     assert (baseline.status, baseline.findings) == ("ok", [])
     hiatus = baseline.landmarks["hiatus"]["point_mm"][2]
-    behind = chest.ct[chest.ct.grid.box_around([(-70, 40, -172), (70, 98, 0)])]
-    lung = Image(behind.array < -600, behind.grid)
-    assert 0 <= hiatus - lung.grid[lung.nonzero_box()].bounds_mm[0, 2] < 15
+    lung_areas = (chest.ct.array[:, 15:-15, 20:-20] < -600).sum(axis=(1, 2)) - (
+        chest.ct.array[0, 15:-15, 20:-20] < -600
+    ).sum()
+    level = round(chest.ct.grid.to_index((0, 0, hiatus))[0])
+    assert lung_areas[level] / lung_areas.max() == pytest.approx(0.15, abs=0.05)
     mask = baseline.images["mask"]
     assert mask.grid[mask.nonzero_box()].bounds_mm[0, 2] == pytest.approx(hiatus - 5, abs=5)
 
@@ -192,7 +192,11 @@ def test_impossible_landmarks_are_refused(chest, baseline, tmp_path, points, cau
 def test_growth(baseline, by_mm, date, code):
     middle = baseline.measurements["positions"]["mid_ascending"]["s_mm"] + 1
     result = run(
-        mask=grown(by_mm, middle), prior=baseline.folder, date=date, thresholds={"ascending_dilated_mm": 45}
+        mask=grown(by_mm, middle),
+        prior=baseline.folder,
+        date=date,
+        prior_date="2020-03-01",
+        thresholds={"ascending_dilated_mm": 45},
     )
     growth = result.measurements["growth"]
     assert growth["positions"]["mid_ascending"]["change_mm"] == pytest.approx(by_mm, abs=0.4)
