@@ -110,8 +110,8 @@ def aneurysms(scan: Scan, sites: dict[str, Site], runs: dict[str, Run], contrast
                 next(iter(runs.values()))(input=wide.ct, mask=wide.labels, trust_shape=True), site
             )
             versions = {f"{diameter} mm aneurysm, {name.removeprefix('mid_')}, mm": wide}
-            if contrast and diameter == 60:
-                versions["60 mm aneurysm with thrombus, mm"] = stress.with_thrombus(wide, site)
+            if contrast and diameter == 60 and name == "mid_descending":
+                versions["60 mm aneurysm with thrombus, descending, mm"] = stress.with_thrombus(wide, site)
             for title, version in versions.items():
                 for model, run in runs.items():
                     yield model, title, widest_mm(run(input=version.ct), site) - truth

@@ -32,6 +32,7 @@ from .trial import Trial as Trial
 from .truth import on_grid as on_grid
 from .truth import pairwise_dice as pairwise_dice
 from .truth import vote as vote
+from .unet import Conv3d as Conv3d
 from .unet import ConvBlock as ConvBlock
 from .unet import UNet as UNet
 from .unet import encoder as encoder

@@ -7,7 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-CONV = {2: nn.Conv2d, 3: nn.Conv3d}
+
+class Conv3d(nn.Conv3d):
+    """Use it wherever a volume may shrink to two slices.
+
+    There, torch 2.13's bfloat16 kernel for CPUs reads uninitialised memory into the weights' gradient.
+    """
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if input.shape[-3] != 2 or not input.is_cpu:
+            return super()._conv_forward(input, weight, bias)
+        with torch.autocast("cpu", enabled=False):
+            return super()._conv_forward(input.to(weight.dtype), weight, bias)
+
+
+CONV: dict[int, Any] = {2: nn.Conv2d, 3: Conv3d}
 TRANSPOSED_CONV = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
 NORM: dict[str, dict[int, Any]] = {
     "batch": {2: nn.BatchNorm2d, 3: nn.BatchNorm3d},

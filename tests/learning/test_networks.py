@@ -25,6 +25,16 @@ def test_folding_batch_norm_changes_neither_output_nor_gradients(dims):
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
+def test_gradients_on_two_slices_are_right_in_mixed_precision():
+    conv = learning.Conv3d(64, 64, 3, padding=1).to(memory_format=torch.channels_last_3d)
+    x = learning.channels_last(torch.randn(1, 64, 2, 4, 4))
+    (expected,) = torch.autograd.grad(conv(x).square().sum(), conv.weight)
+    with torch.autocast("cpu", torch.bfloat16):
+        y = conv(x)
+    assert y.dtype == torch.float32
+    torch.testing.assert_close(torch.autograd.grad(y.square().sum(), conv.weight)[0], expected)
+
+
 @given(st.tuples(*[st.integers(1, 30)] * 3), st.sampled_from([0, 0.25, 0.5]))
 def test_windows_cover_any_size_and_never_exceed_the_limit(shape, overlap):
     def network(part):

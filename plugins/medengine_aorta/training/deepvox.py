@@ -6,6 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from medengine.learning import Conv3d
+
 SLOPE, DROPOUT, RESIDUAL_BLOCKS = 0.2, 0.2, 4
 # VGG-11: the convolutions before each pooling, with their widths in units of the first.
 VGG_11 = ((1,), (2,), (4, 4), (8, 8), (8, 8))
@@ -61,7 +63,7 @@ class Discriminator(nn.Sequential):
         layers: list[nn.Module] = []
         for stage in VGG_11:
             for factor in stage:
-                conv = nn.Conv3d(inputs, inputs := width * factor, 3, padding=1)
+                conv = Conv3d(inputs, inputs := width * factor, 3, padding=1)
                 nn.init.kaiming_normal_(conv.weight, SLOPE)
                 layers += [conv, nn.LeakyReLU(SLOPE, inplace=True)]
             layers.append(nn.MaxPool3d(2, ceil_mode=True))
