@@ -38,7 +38,7 @@ $(BIN)/python:
 	touch $@
 
 # pyradiomics builds only against the numpy that is already installed.
-.venv/.tools: .venv/.product
+.venv/.tools: requirements-dev.txt .venv/.product
 	$(PIP) --requirement requirements-dev.txt
 	$(PIP) --no-build-isolation pyradiomics==3.0.1
 	$(PIP) --no-deps --editable examples/medengine_example
