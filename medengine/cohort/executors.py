@@ -69,7 +69,7 @@ def _cluster(plan: PoolPlan, address: str, say: Callable[[str], None]) -> Iterat
     try:
         import distributed
     except ImportError:
-        raise UsageError("scheduler= needs Dask: pip install 'medengine[dask]'") from None
+        raise UsageError("scheduler= needs Dask: pip install 'dask[distributed]'") from None
     try:
         client = distributed.Client(address, timeout=CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:

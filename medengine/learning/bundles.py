@@ -33,7 +33,7 @@ class Bundle:
 
     def __init__(self, folder: Path, structures: io.Structures) -> None:
         if importlib.util.find_spec("monai") is None:
-            raise UsageError("a MONAI bundle needs MONAI: pip install 'medengine[monai]'")
+            raise UsageError("a MONAI bundle needs MONAI: pip install monai")
         self.folder = existing(folder)
         self._config = self._first(
             "configs/inference.json", "configs/inference.yaml", "configs/inference.yml"
