@@ -41,7 +41,7 @@ def unlocked(folder: Path) -> Path:
 
 
 def generated(options: argparse.Namespace, model: Path, scratch: Path) -> None:
-    cases = synthetic.write_cohort(scratch / "cohort", 0, options.cases or 24, options.seed)
+    cases = synthetic.write_cohort(scratch / "cohort", 0, options.cases or 20, options.seed)
     evaluation = medengine.evaluate("prostate", cases=cases, model=model, threads=options.threads)
     for name, table in evaluation.tables.items():
         if name != "cases":

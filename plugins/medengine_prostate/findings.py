@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from medengine import Finding, Image, Missing, Segmentation, learning, ops
+from medengine import Array, Finding, Image, Missing, Segmentation, learning, ops
 from medengine_prostate.checks import adc_factor
 from medengine_prostate.names import CLASSES
 from medengine_prostate.preprocessing import centroid_mm
-from medengine_prostate.segmenters import peak
 
 NO_PROBABILITIES = Missing("the lesion method gives no probabilities")
 MIDLINE_MM = 3.0
+PEAK_PERCENTILE = 90
 COLUMNS = ("class", "score", "volume_ml", "max_diameter_mm", "mean_adc_um2_s", "side")
 
 Lesions = Sequence[Mapping[str, Any]] | Missing
@@ -53,6 +53,11 @@ def _lesions(found: Segmentation, name: str, adc: Image | None) -> list[dict[str
         lesion["side"] = "midline" if abs(across) < MIDLINE_MM else "left" if across > 0 else "right"
         lesions.append(lesion)
     return sorted(lesions, key=lambda lesion: -lesion["score"]) if probability else lesions
+
+
+def peak(probabilities: Array) -> float:
+    """A lesion's score. A percentile does not hang on one pixel, as the maximum would."""
+    return float(np.percentile(probabilities, PEAK_PERCENTILE))
 
 
 def detection_map(found: Segmentation) -> Image:

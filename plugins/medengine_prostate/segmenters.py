@@ -22,7 +22,7 @@ from medengine import (
     learning,
     ops,
 )
-from medengine_prostate.names import CLASSES, LABELS, combination, gland_network, patch_network
+from medengine_prostate.names import CLASSES, combination, gland_network, patch_network
 from medengine_prostate.preprocessing import Preprocessing, as_labels, widened
 
 if TYPE_CHECKING:
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 BUNDLED = Path(__file__).with_name("model")
 MAP_MARGIN_MM = 3.0
-PEAK_PERCENTILE = 90
 
 
 class ModelSettings(medengine.Settings):
@@ -125,6 +124,7 @@ class PatchNetworks(Trained):
 
     def segment(self, images: Mapping[str, Image]) -> Segmentation:
         """The labels name only the classes that were trained."""
+        from medengine_prostate.lesions import draw_lesions
         from medengine_prostate.networks import build_patch, stitched
 
         if obstacle := self._obstacle(images):
@@ -139,7 +139,9 @@ class PatchNetworks(Trained):
         mean *= widened(gland, MAP_MARGIN_MM)
         trained = self.notes.classes[self.sequences]
         maps = {name: Image(mean[1 + CLASSES.index(name)], gland.grid) for name in trained}
-        return self._lesions(maps, images["gland"])
+        maps = {name: ops.resample(image, images["gland"].grid) for name, image in maps.items()}
+        labels = draw_lesions(maps, images["gland"], self.settings.threshold, self.settings.min_volume_ml)
+        return Segmentation(labels, maps)
 
     def _obstacle(self, images: Mapping[str, Image]) -> str | None:
         if not self.notes.classes.get(self.sequences):
@@ -151,20 +153,3 @@ class PatchNetworks(Trained):
             other = f", or lesion_segmentation.sequences={usable[0]}" if usable else ""
             return f"lesions need {' and '.join(f'{name}=' for name in lacking)}{other}"
         return None
-
-    def _lesions(self, coarse: Mapping[str, Image], gland: Image) -> Segmentation:
-        """A piece gets one class, since the rim of an aggressive lesion looks like a milder one."""
-        maps = {name: ops.resample(image, gland.grid) for name, image in coarse.items()}
-        likely = sum(image.array for image in maps.values()) >= self.settings.threshold
-        labels = np.zeros(gland.grid.shape, np.uint8)
-        least = int(np.ceil(self.settings.min_volume_ml * 1000 / gland.grid.voxel_volume_mm3))
-        for piece in ops.components(Image(likely & (gland.array > 0), gland.grid), min_voxels=max(least, 1)):
-            peaks = {name: peak(piece.values(image)) for name, image in maps.items()}
-            name = "aggressive" if peaks.get("aggressive", 0) >= 0.5 else max(peaks, key=peaks.__getitem__)
-            labels[piece.box][piece.mask.array] = LABELS[name]
-        return Segmentation(Labels(labels, gland.grid, {name: LABELS[name] for name in maps}), maps)
-
-
-def peak(probabilities: medengine.Array) -> float:
-    """A lesion's score. A percentile does not hang on one pixel, as the maximum would."""
-    return float(np.percentile(probabilities, PEAK_PERCENTILE))

@@ -17,7 +17,7 @@ from medengine import Array, Grid, Image, Labels, io, learning, ops
 from medengine_prostate.names import SEQUENCES
 from medengine_prostate.preprocessing import as_labels
 
-DEMO_SEED = 10_000
+DEMO_SEED = 10_001
 BODY = Grid.covering((-72, -72, -38), (72, 72, 38), (2, 1.25, 1.25))
 # T2 signal, ADC in square micrometres per second, and the signal without diffusion weighting.
 TISSUES = {

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.spatial.distance import pdist
 
-from medengine import Grid, Image, learning
+from medengine import Grid, Image, learning, ops
 from medengine_prostate import chan_vese, networks
+from medengine_prostate.lesions import draw_lesions
 from medengine_prostate.preprocessing import Preprocessing, equalised, middle_mm, slice_grid
 from medengine_prostate.training.sampler import draw_centres
 from medengine_prostate.training.scores import match
@@ -71,6 +72,20 @@ def test_stitching_puts_each_pixel_back_in_its_place(shape):
     channels = np.random.default_rng(0).normal(size=(2, *shape)).astype(np.float32)
     whole = network(torch.from_numpy(channels).transpose(0, 1)).softmax(1).transpose(0, 1)
     np.testing.assert_allclose(networks.stitched(network, channels, 11), whole.detach(), atol=1e-5)
+
+
+def test_a_small_aggressive_core_is_not_lost_in_a_large_mild_lesion():
+    grid = Grid.upright((1, 100, 100), (3, 1, 1))
+    core, alone = disc((30, 30), 4), disc((80, 80), 6)
+    mild = (disc((35, 35), 20) | disc((80, 80), 8)) & ~core & ~alone
+    maps = {
+        "non_aggressive": Image(0.9 * mild[None], grid),
+        "aggressive": Image(0.9 * (core | alone)[None], grid),
+    }
+    labels = draw_lesions(maps, Image(np.ones(grid.shape), grid), threshold=0.5, min_volume_ml=0.05)
+    np.testing.assert_array_equal(labels.select("aggressive").array[0], core | alone)
+    assert len(ops.components(labels.select("non_aggressive"))) == 1
+    assert len(ops.components(labels)) == 3
 
 
 def labelled_slices():

@@ -50,7 +50,7 @@ def test_picai_trains_the_aggressive_class_and_no_other(source, tmp_path, capsys
     assert "non_aggressive" not in result.images and not (result.images["mask"].array == 2).any()
 
 
-def test_the_patch_networks_learn(cases, tmp_path):
+def test_the_patch_networks_learn(tmp_path):
     settings = TINY | {"lesions": {"widths": "8,8", "steps": 80, "patches": 300, "patch_pixels": 11}}
     study = generate_study(2008, lesions=(2, 0), moving=False)
     folder = write_picai(tmp_path / "picai", study, "human_expert/resampled", study.grades.array)

@@ -29,9 +29,11 @@ def score(trial: learning.Trial, *, compare: bool) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for name in SEQUENCES:
         row |= _gland_scores(trial, name) if name in trial.images else {}
+    gland = learning.on_grid(trial.truth["gland"], grid).array > 0
+    if gland.any() and (volume_ml := result.measurements.get("volume_ml")):
+        row["volume_error_percent"] = 100 * abs(1000 * volume_ml / grid.voxel_volume_mm3 / gland.sum() - 1)
     if "lesions" not in trial.truth:
         return row
-    gland = learning.on_grid(trial.truth["gland"], grid).array > 0
     truth = learning.on_grid(lesion_classes(trial.truth["lesions"]), grid)
     maps = _maps(trial, result)
     row["_pixels"] = _pixels(maps, truth, gland)
