@@ -15,20 +15,22 @@ USUAL_GLAND_ML = (20, 250)
 LEAST_MAIN_SHARE = 0.8
 # Late and slow alignment see both phases in one window, so they cannot follow a much larger shift.
 MOST_MOTION_MM = 25
-MOST_UNSEEN_SHARE = 0.01
+# A network tends to stop drawing a little before the image ends.
+EDGE_MM = 4.0
+BELOW_AIR_HU = 0.6 * UNSEEN_HU
 
 
 def cut_off(piece: ops.Component, grid: Grid, phases: Phases, needs: Sequence[str]) -> bool:
-    """Whether a piece reaches the edge of what the phases that the method `needs` show."""
-    if any(part.start == 0 or part.stop == size for part, size in zip(piece.box, grid.shape, strict=True)):
+    """Whether a piece reaches the edge of `grid`, or of a phase that the method `needs`."""
+    steps = int(np.ceil(EDGE_MM / grid.spacing_mm.min()))
+    around = np.argwhere(ndimage.binary_dilation(np.pad(piece.mask.array, steps), iterations=steps)) - steps
+    points, venous = piece.mask.grid.to_world(around), phases.images["venous"].grid
+    if not (grid.contains(points) & venous.contains(points)).all():
         return True
-    around = np.argwhere(ndimage.binary_dilation(np.pad(piece.mask.array, 1))) - 1
-    if not phases.images["venous"].grid.contains(piece.mask.grid.to_world(around)).all():
-        return True
-    if set(needs) <= {"venous"} or "aligned" not in phases.images:
+    if set(needs) <= {"venous"}:
         return False
-    hu = ops.resample(phases.images["aligned"], piece.mask.grid).array[piece.mask.array]
-    return bool(np.mean(hu < UNSEEN_HU / 2) > MOST_UNSEEN_SHARE)
+    index = np.rint(venous.to_index(points)).astype(int).clip(0, np.subtract(venous.shape, 1))
+    return bool((phases.images["aligned"].array[tuple(index.T)] < BELOW_AIR_HU).any())
 
 
 def gland_flags(largest: ops.Component, volume_ml: float, cut: bool) -> Iterator[Flag]:

@@ -70,7 +70,7 @@ def sections(
     for title, point in places.items():
         # The view stays on the whole gland as far as it can while showing the point.
         middle = np.clip(bounds.mean(axis=0), np.subtract(point, size_mm / 3), np.add(point, size_mm / 3))
-        pictures = []
+        pictures: list[Markup] = []
         for name, (right, down) in PLANES.items():
             view = report.plane(np.where(np.cross(right, down), point, middle), right, down, size_mm, PIXELS)
             pictures += _pictures(name, view, images, labels, members)

@@ -61,7 +61,8 @@ def generate(seed: int, *, tumour: bool) -> Abdomen:
     labels = _add_pancreas(hu, random, tumour)
     hu += TEXTURE_HU * np.stack([_smooth_noise(random, 2.0) for _ in hu])
     venous = Image(hu[0], BODY)[SCANNED]
-    grid = Grid.covering(*(venous.grid.bounds_mm + random.uniform(-1.5, 1.5, 3)), ARTERIAL_SPACING_MM)
+    low, high = venous.grid.bounds_mm + random.uniform(-1.5, 1.5, 3)
+    grid = Grid.covering(low, high, ARTERIAL_SPACING_MM)
     motion = _motion(random, grid)
     arterial = motion.warp(Image(hu[1], BODY), grid, fill=-90)
     truth = Labels(labels, BODY, LABELS)[SCANNED]
@@ -75,8 +76,8 @@ def _add_neighbours(hu: Array, random: np.random.Generator) -> None:
         wall = _ellipsoid(centre, radii)
         _paint(hu, wall, random.uniform(75, 115, 2))
         _paint(hu, wall + random.uniform(4, 14), np.full(2, random.uniform(10, 70)))
-    for centre, radii, values in ORGANS.values():
-        wall = _ellipsoid(random.normal(centre, 2.5), random.uniform(0.9, 1.1, 3) * radii)
+    for place, size, values in ORGANS.values():
+        wall = _ellipsoid(random.normal(place, 2.5), random.uniform(0.9, 1.1, 3) * size)
         _paint(hu, wall, random.uniform(0.92, 1.08, 2) * values)
 
 
@@ -129,7 +130,7 @@ def _smooth_noise(random: np.random.Generator, sigma_voxels: float) -> Array:
 
 def _motion(random: np.random.Generator, grid: Grid) -> Transform:
     """A shift and a smooth deformation, whose longest vector is within `MOTION_MM`."""
-    coarse = Grid.covering(*grid.bounds_mm, 8.0)
+    coarse = Grid.covering(grid.bounds_mm[0], grid.bounds_mm[1], 8.0)
     waves = ndimage.gaussian_filter(random.normal(size=(*coarse.shape, 3)), (4, 4, 4, 0))
     vectors = curves.unit(random.normal(size=3)) + 0.2 * waves / waves.std()
     return Transform(coarse, vectors * random.uniform(*MOTION_MM) / np.linalg.norm(vectors, axis=-1).max())

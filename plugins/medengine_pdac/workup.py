@@ -30,6 +30,7 @@ from medengine_pdac.verdict import LEAST_SCORE, UNTRAINED, Verdict, gland_ml, ju
 
 LEAST_GLAND_ML = 5
 SPECK_ML = 1
+STRAY_SHARE = 0.2
 CUT = "part of the pancreas lies outside a phase"
 
 
@@ -83,18 +84,19 @@ def _describe(
     def is_cut(piece: ops.Component) -> bool:
         return checks.cut_off(piece, found.labels.grid, phases, needs)
 
-    cut = any(map(is_cut, pieces))
+    # A stray mark at the scan's edge does not mean that the pancreas is cut.
+    cut = any(is_cut(piece) for piece in pieces if piece.voxels >= STRAY_SHARE * pieces[0].voxels)
     volume_ml = gland_ml(found.labels)
     moved_mm, verdict = checks.motion_mm(pieces[0], phases), judge(found)
     flags = [*phases.flags, *checks.gland_flags(pieces[0], volume_ml, cut), *checks.motion_flags(moved_mm)]
     values: dict[str, Any] = dict.fromkeys(
         ("positive", "case_score", "lesions"), Missing(UNTRAINED.format("tumour"))
     )
-    findings = []
+    findings: list[Finding] = []
     if verdict:
         unknown = {"volume_ml": Missing(CUT), "max_diameter_mm": Missing(CUT)}
         lesions = [
-            tumour.lesion("tumour", score(found, tumour)) | (unknown if cut and is_cut(tumour) else {})
+            tumour.lesion("tumour", score(found, tumour)) | (unknown if is_cut(tumour) else {})
             for tumour in verdict.tumours
         ]
         values |= {"positive": verdict.positive, "case_score": verdict.score, "lesions": lesions}

@@ -29,7 +29,7 @@ def prepare(case: Case, spacing_mm: float, *, both_phases: bool) -> dict[str, Ar
         raise CaseFailed(
             "no_pancreas", f"{truth.source.name}: marks {millilitres:.0f} ml, too much for a pancreas"
         )
-    arrays = {
+    arrays: dict[str, Array] = {
         phase: clipped(image, grid, case.runtime).round().astype(np.int16) for phase, image in images.items()
     }
     hu = arrays["venous"].ravel()[::7].astype(float)

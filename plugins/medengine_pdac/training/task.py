@@ -39,6 +39,7 @@ class AlignmentTask(learning.Task):
 
     def build(self, architecture: Mapping[str, Any]) -> nn.Module:
         network = build(architecture)
+        assert network.head.bias is not None
         network.head.bias.data[0] += BACKGROUND_LOGIT
         return network
 
@@ -70,7 +71,7 @@ class AlignmentTask(learning.Task):
         side = self.preprocessing.patch_voxels
         around = random.choice([*SHARES, "anywhere"], p=[*SHARES.values(), 1 - sum(SHARES.values())])
         if around == "anywhere":
-            case = self.training.cases[random.integers(len(self.training.cases))]
+            case = self.training.cases[int(random.integers(len(self.training.cases)))]
             centre = random.integers(self.arrays(case)[0].shape)
         else:
             holders = self.centres.get(around) or self.centres["pancreas"]
