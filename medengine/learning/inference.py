@@ -48,10 +48,11 @@ def predict(
     multiple: int | Sequence[int] = 1,
     overlap: float = 0.25,
     fill: float = 0.0,
+    batch: int = 1,
 ) -> Tensor:
-    """Apply `network`, (1, C, ...) to (1, K, ...), to one image (C, ...) and return (K, ...) on its device.
+    """Apply `network`, (N, C, ...) to (N, K, ...), to one image (C, ...) and return (K, ...) on its device.
 
-    The network never sees more than `window`, which bounds the memory. An image that is smaller is only
+    The network sees at most `batch` windows at once, which bounds the memory. A smaller image is only
     padded with `fill` to a `multiple`. Overlapping windows are blended with weights that fall to their edges.
     """
     steps = [multiple] * len(window) if isinstance(multiple, int) else multiple
@@ -65,11 +66,13 @@ def predict(
     weight = _taper(sizes).to(x.device)
     total, weights = None, x.new_zeros(x.shape[1:], dtype=torch.float32)
     spans = [_spans(length, size, overlap) for length, size in zip(x.shape[1:], sizes, strict=True)]
-    for box in itertools.product(*spans):
-        part = network(channels_last(x[None, :, *box]))[0].to(x.device)
-        total = weights.new_zeros((len(part), *weights.shape)) if total is None else total
-        total[:, *box].addcmul_(part, weight)
-        weights[box] += weight
+    remaining = itertools.product(*spans)
+    while boxes := list(itertools.islice(remaining, batch)):
+        parts = network(channels_last(torch.stack([x[:, *box] for box in boxes]))).to(x.device)
+        total = weights.new_zeros((parts.shape[1], *weights.shape)) if total is None else total
+        for box, part in zip(boxes, parts, strict=True):
+            total[:, *box].addcmul_(part, weight)
+            weights[box] += weight
     assert total is not None
     return total.div_(weights)[:, *undo]
 
