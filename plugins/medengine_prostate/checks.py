@@ -75,7 +75,9 @@ def gland_volume_ml(gland: Labels, flags: list[Flag]) -> float | Missing:
     for axis in range(3):
         sections = inside.sum(axis=tuple(other for other in range(3) if other != axis))
         if max(sections[0], sections[-1]) > CUT_SHARE * sections.max():
-            flags.append(Flag("gland_cut", "the gland goes on past the edge of the T2 scan"))
+            flags.append(
+                Flag("gland_cut", "the gland reaches the edge of T2: it is cut off, or drawn too far")
+            )
             return Missing(flags[-1].message)
     volume = float(inside.sum() * gland.grid.voxel_volume_mm3 / 1000)
     if not PLAUSIBLE_ML[0] <= volume <= PLAUSIBLE_ML[1]:

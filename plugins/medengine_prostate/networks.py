@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +12,8 @@ from torch import Tensor, nn
 from medengine import Array, learning
 from medengine_prostate.names import CLASSES
 
-# Each pixel then lies in four patches or more, and near the middle of one.
-PATCH_OVERLAP = 0.6
+PATCH_OVERLAP = 0.2
+PIXELS_AT_ONCE = 30_000
 SLICES_AT_ONCE = 8
 
 
@@ -62,12 +63,15 @@ def gland_probability(network: Any, view: Array) -> Array:
 def stitched(network: Any, channels: Array, pixels: int) -> Array:
     """(C, z, y, x) to each class's probability (K, z, y, x), from overlapping patches.
 
-    A window is one patch wide and spans all slices, which makes the slices a batch.
+    A window is one patch wide and spans all slices, which join the batch.
     """
 
-    def on_column(x: Tensor) -> Tensor:
-        return network(x[0].transpose(0, 1)).softmax(dim=1).transpose(0, 1)[None]
+    def on_columns(x: Tensor) -> Tensor:
+        logits = network(x.transpose(1, 2).flatten(0, 1))
+        return logits.softmax(dim=1).unflatten(0, (len(x), -1)).transpose(1, 2)
 
     x, undo = learning.pad_to(_on_device(channels, network), (pixels, pixels), 0)
-    found = learning.predict(on_column, x, window=(x.shape[1], pixels, pixels), overlap=PATCH_OVERLAP)
+    window = (x.shape[1], pixels, pixels)
+    batch = max(PIXELS_AT_ONCE // math.prod(window), 1)
+    found = learning.predict(on_columns, x, window=window, overlap=PATCH_OVERLAP, batch=batch)
     return found[:, :, *undo].cpu().numpy()

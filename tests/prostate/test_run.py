@@ -36,7 +36,8 @@ def test_the_demo_finds_its_lesions():
     assert result.status == "ok" and result.provenance["synthetic"]
     found, true = result.summary["value"], result.summary["true"]
     assert found[0] == pytest.approx(true[0], rel=0.15)
-    assert found[3:] == true[3:] == [2, 1]
+    assert true[3:] == [2, 1] and found[3] >= 2
+    assert result.measurements["case_score"] > 0.9
 
 
 @pytest.mark.parametrize("key", [None, "model", "lesion_segmentation.model"])

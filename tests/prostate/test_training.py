@@ -64,6 +64,15 @@ def test_the_patch_networks_learn(tmp_path):
     assert medengine.learning.auroc(found.array[inside], unseen.grades.array[inside]) > 0.9
 
 
+def test_fine_tuning_keeps_the_networks_and_preprocessing(cases, model, tmp_path):
+    start = medengine.learning.Model(model, "prostate").card
+    tuned = medengine.train(
+        "prostate", cases=cases, out=tmp_path / "m", model=model, sequences="t2", **TINY
+    ).card
+    assert tuned.preprocessing == start.preprocessing
+    assert tuned.architecture == {name: start.architecture[name] for name in tuned.architecture}
+
+
 def test_a_lesion_mask_without_grades_is_refused(cases, tmp_path):
     folder = shutil.copytree(cases.parent, tmp_path / "cohort")
     gland = io.read_image(folder / "generated-2010" / "gland.nii.gz")

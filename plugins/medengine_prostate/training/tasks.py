@@ -43,6 +43,7 @@ class ProstateTask(learning.Task):
 
     def optimisers(self, network: nn.Module) -> Mapping[str, torch.optim.Optimizer]:
         rate, decay = (QUICK_RATE, 0.05) if self.quick else (PAPER_RATE, 0)
+        rate = PAPER_RATE if self.recipe.start else rate
         return {"loss": torch.optim.AdamW(network.parameters(), rate, weight_decay=decay, fused=True)}
 
     def rate(self, progress: float) -> float:
