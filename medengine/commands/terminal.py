@@ -36,10 +36,14 @@ def print_table(table: Table) -> None:
 
     grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
     for name, column in table.items():
-        grid.add_column(name, justify="left" if any(isinstance(value, str) for value in column) else "right")
+        is_text = any(isinstance(value, str) for value in column)
+        grid.add_column(name, justify="left" if is_text else "right", overflow="fold")
     for row in zip(*table.values(), strict=True):
         grid.add_row(*map(cell, row))
-    Console(markup=False, highlight=False, emoji=False).print(grid)
+    # In a file or a pipe there is no width to fit, so no name is cut short.
+    Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 400).print(
+        grid
+    )
 
 
 def print_result(result: Result, inputs: Iterable[Path] = ()) -> int:
