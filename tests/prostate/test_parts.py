@@ -123,3 +123,15 @@ def test_lesions_are_matched_as_hits_misses_and_false_alarms():
     assert sorted(matches) == [(False, 0.6), (False, 0.9), (True, 0.0), (True, 0.8)]
     assert average_precision(matches) == 0.25
     assert average_precision([(False, 0.5)]) is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_average_precision_agrees_with_picai_eval(seed):
+    picai_eval = pytest.importorskip("picai_eval")
+    random, grid = np.random.default_rng(seed), Grid.upright((4, 40, 40), 1)
+    field, noise = ndimage.gaussian_filter(random.normal(size=(2, *grid.shape)), (0, 1, 2, 2))
+    numbers, count = ndimage.label(field + noise > 0.2, np.ones((3, 3, 3)))
+    found, truth = np.r_[0, random.random(count)].astype(np.float32)[numbers], field > 0.15
+    theirs = picai_eval.evaluate([found], [np.int32(truth)], num_parallel_calls=1).AP
+    assert 0 < theirs < 1
+    assert average_precision(match(Image(found, grid), Image(truth, grid))) == pytest.approx(theirs)
