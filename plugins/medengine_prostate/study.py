@@ -82,8 +82,10 @@ def _aligned(case: Case, t2: Image, gland: Labels, result: Result) -> dict[str, 
         if case.settings.align == "auto" and needs <= {name}
     }
     result.images |= {f"{name}_gland": on_grid(one, case.inputs[name].grid) for name, one in glands.items()}
+    # A gland that a check has flagged is no shape to register to.
+    doubtful = any(flag.code in ("gland_cut", "implausible_volume") for flag in result.flags)
     with case.timed("alignment"):
-        aligned = align(case, t2, gland, images, glands)
+        aligned = align(case, t2, gland, images, {} if doubtful else glands)
     for name, one in aligned.items():
         if one.dice is not None and one.dice < MIN_DICE:
             message = (

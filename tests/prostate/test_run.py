@@ -164,6 +164,13 @@ def test_a_cut_gland_has_no_volume(engine, still):
     assert result.measurements["volume_ml"] is result.measurements["psa_density_ng_ml2"] is None
 
 
+def test_a_flagged_gland_is_not_registered_to(engine, study, result):
+    assert result.measurements["alignment"]["adc"]["method"] != "headers"
+    cut = quick(engine, study, t2=study.images["t2"][:12, :, :], align="auto")
+    assert "gland_cut" in codes(cut)
+    assert {one["method"] for one in cut.measurements["alignment"].values()} == {"headers"}
+
+
 def test_wrong_inputs_are_refused(engine, still):
     t2, adc, dwi = still.images.values()
     far = Grid.upright(adc.grid.shape, adc.grid.spacing_mm, 500)
