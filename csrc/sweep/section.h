@@ -107,7 +107,21 @@ ME_INLINE float cast(const Job& job, int section, int ray) {
   return marked(job.ostia, job.planes[2 * section + 1], scaled(way, wall)) ? kBranch : wall;
 }
 
-// Step 2: carry the wall across the mouth of a branch, from the rays on either side of it.
+// Step 2: the slopes that climb to the mouth of a branch, more steeply than an oval does, belong to it.
+ME_INLINE float widen(const float* radii, int ray) {
+  constexpr int kLongestSlope = 6;
+  constexpr float kSteep = 1.025f;
+  if (radii[ray] == kOutside) return kOutside;
+  for (int way = -1; way <= 1; way += 2)
+    for (int k = 0; k <= kLongestSlope; ++k) {
+      const float here = radii[wrap(ray + k * way)];
+      if (here == kBranch) return kBranch;
+      if (!(here > kSteep * radii[wrap(ray + (k - 1) * way)])) break;
+    }
+  return radii[ray];
+}
+
+// Step 3: carry the wall across the mouth of a branch, from the rays on either side of it.
 ME_INLINE float bridge(const float* radii, int ray) {
   if (radii[ray] != kBranch) return radii[ray];
   int before = 1, after = 1;
@@ -117,7 +131,7 @@ ME_INLINE float bridge(const float* radii, int ray) {
   return mix(radii[wrap(ray - before)], radii[wrap(ray + after)], float(before) / float(before + after));
 }
 
-// Step 3: the contour's point. The filter passes ellipses and sinuses unchanged and takes out the ripple of
+// Step 4: the contour's point. The filter passes ellipses and sinuses unchanged and takes out the ripple of
 // voxels, whose crests a longest diameter would pick. It is a Gaussian of 2.4 rays times the
 // parabola that gives it a sum of one and no second moment.
 ME_INLINE Point settle(const Job& job, const float* radii, int ray) {
@@ -134,7 +148,7 @@ struct Chord {
   ME_INLINE float length2() const { return distance2(from, to); }
 };
 
-// Step 4: the longest chord from this point of the contour. Each pair of points is seen from one of its ends.
+// Step 5: the longest chord from this point of the contour. Each pair of points is seen from one of its ends.
 ME_INLINE Chord farthest(const Point* contour, int ray) {
   int best = ray;
   float most = 0.f;
@@ -153,12 +167,12 @@ ME_INLINE Chord longest_of(const Chord* chords) {
   return chords[best];
 }
 
-// Step 5: where this point of the contour lies along the longest diameter.
+// Step 6: where this point of the contour lies along the longest diameter.
 ME_INLINE float along(const Point* contour, int ray, Chord longest) {
   return contour[ray].u * (longest.to.u - longest.from.u) + contour[ray].v * (longest.to.v - longest.from.v);
 }
 
-// Step 6: the longest chord from this point of the contour at right angles to the longest diameter.
+// Step 7: the longest chord from this point of the contour at right angles to the longest diameter.
 ME_INLINE Chord across(const Point* contour, const float* places, int ray) {
   Chord best{contour[ray], contour[ray]};
   float before = places[wrap(ray + 1)] - places[ray];
@@ -172,7 +186,7 @@ ME_INLINE Chord across(const Point* contour, const float* places, int ray) {
   return best;
 }
 
-// Step 7, once per section.
+// Step 8, once per section.
 ME_INLINE void summarise(const float* bridged, const Point* contour, Chord longest, Chord cross, Section& out) {
   float closed = 1.f, squares = 0.f;
   for (int k = 0; k < kRays; ++k)

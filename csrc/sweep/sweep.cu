@@ -5,13 +5,15 @@ namespace sweep {
 
 // A block per section and a thread per ray.
 __global__ void __launch_bounds__(kRays) sweep_kernel(const Job job) {
-  __shared__ float radii[kRays], bridged[kRays], places[kRays];
+  __shared__ float radii[kRays], widened[kRays], bridged[kRays], places[kRays];
   __shared__ Point contour[kRays];
   __shared__ Chord chords[kRays], crossing[kRays];
   const int section = blockIdx.x, ray = threadIdx.x;
   radii[ray] = cast(job, section, ray);
   __syncthreads();
-  bridged[ray] = bridge(radii, ray);
+  widened[ray] = widen(radii, ray);
+  __syncthreads();
+  bridged[ray] = bridge(widened, ray);
   __syncthreads();
   contour[ray] = settle(job, bridged, ray);
   __syncthreads();

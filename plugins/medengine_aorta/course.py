@@ -16,6 +16,7 @@ WIDEST_GAP_MM = 160
 # Past this a gap hides how the vessel runs within it.
 SHORT_GAP_MM = 30
 ARCH_DEGREES = 110
+GAP_DEGREES = 90
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +109,13 @@ def _attach(chain: list[Array], piece: Array) -> list[Array] | None:
         longer = [*chain[:place], piece[::step], *chain[place:]]
         options.append((sum(_cost(a, b) for a, b in itertools.pairwise(longer)), longer))
     cost, best = min(options, key=lambda option: option[0])
-    turns = sum(_turn_in_gap(a, b) for a, b in itertools.pairwise(best)) > np.radians(ARCH_DEGREES)
-    second_arch = turns and any(apex(part) is not None for part in best)
-    return best if np.isfinite(cost) and not second_arch else None
+    if any(apex(part) is not None for part in best):
+        # With the arch in hand, what is left of the aorta runs nearly straight on from one of its ends.
+        for before, after in itertools.pairwise(best):
+            far = np.linalg.norm(after[0] - before[-1]) > WIDEST_GAP_MM / 2
+            if far or _turn_in_gap(before, after) > np.radians(GAP_DEGREES):
+                return None
+    return best if np.isfinite(cost) else None
 
 
 def _turn_in_gap(first: Array, second: Array) -> float:

@@ -7,6 +7,8 @@ from medengine import Array, Image
 
 LEAST_ML = 2.0
 MOST_PIECES = 4
+# A lesser piece with a lower mean probability is a network's stray mark.
+SURE = 0.88
 
 
 def large_pieces(mask: Image) -> list[Image]:
@@ -23,6 +25,7 @@ def large_pieces(mask: Image) -> list[Image]:
     large = [number for number in np.argsort(-volumes_ml)[:MOST_PIECES] if volumes_ml[number] >= LEAST_ML]
     if not soft:
         return [Image(numbers == number, part.grid) for number in large]
+    large = large[:1] + [number for number in large[1:] if part.array[numbers == number].mean() > SURE]
     filled = np.where(holes, 1, part.array)
     return [Image(filled * ((numbers == number) | ~inside), part.grid) for number in large]
 

@@ -161,6 +161,14 @@ def test_no_vessel_fails_without_numbers(array):
     assert (result.status, result.measurements, result.flags[0].code) == ("failed", {}, "no_aorta")
 
 
+def test_a_far_piece_is_not_joined_to_the_valve(clean):
+    way = curves.unit(at(0) - at(5)) * (0.3, 0, 1)
+    rod = np.any([ball(at(0) + way * mm, 11) for mm in range(105, 150, 4)], axis=0)
+    result = run(add=rod)
+    assert [flag.code for flag in result.flags] == ["broken"]
+    assert widest(result) == pytest.approx(widest(clean), abs=0.1)
+
+
 def test_a_ball_is_no_aneurysm():
     result = run(add=ball(at(250), 30), remove=~ball(at(250), 30))
     assert result.status != "ok"
