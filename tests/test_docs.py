@@ -1,4 +1,4 @@
-"""The manual's examples. `sh` and `python` blocks run on generated files; other commands have their keys checked."""
+"""The manual's examples: `sh` and `python` blocks run, and other commands have their keys checked."""
 
 import importlib
 import re

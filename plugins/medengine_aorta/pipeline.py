@@ -70,7 +70,7 @@ class Aorta(Pipeline):
     }
 
     def implied_inputs(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A result's mask has no branches, so their origins come from the landmarks that were saved with it."""
+        """A result's mask has no branches, so their origins come from the landmarks beside it."""
         if not given.keys() & {"input", "mask"}:
             raise UsageError("plugin=aorta needs input= (a chest CT) or mask=")
         mask = given.get("mask")
