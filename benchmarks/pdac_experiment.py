@@ -21,6 +21,8 @@ from medengine_pdac.names import LABELS
 from medengine_pdac.networks import Align, build
 from medengine_pdac.preprocessing import Preprocessing, clipped
 
+SECOND_ROUND = {"steps": 900, "learning_rate": 0.005, "seed": 1}
+
 
 def tumour_patches(preprocessing: Preprocessing) -> Iterator[tuple[torch.Tensor, torch.Tensor, np.ndarray]]:
     """Of each validation tumour: both phases around it, its mask, and its true motion as z, y, x in mm."""
@@ -84,7 +86,10 @@ def main() -> None:
     if not folder.exists():
         keys = {"preset": "small", "variant": "all", "cache": given.work / "cache", "validations": 1}
         keys |= dict(key.split("=", 1) for key in given.keys)
-        medengine.train("pdac", cases=cohort, out=folder, threads=1, **keys)
+        first = medengine.train("pdac", cases=cohort, out=f"{folder}-first", threads=1, **keys)
+        medengine.train(
+            "pdac", cases=cohort, out=folder, model=first.folder, threads=1, **keys | SECOND_ROUND
+        )
     print_table(learning.columns(list(fields(learning.Model(folder, "pdac")))))
     scores = medengine.evaluate("pdac", cases=cohort, model=folder, out=f"{folder}-scores", threads=1)
     print_table(scores.tables["dice"])

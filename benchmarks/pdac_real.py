@@ -20,7 +20,9 @@ from medengine_pdac import synthetic
 
 
 def fit(scans: Path, work: Path) -> None:
-    medengine.train("pdac", cases=scans, out=work / "fitted", preset="small", validation=0, threads=1)
+    medengine.train(
+        "pdac", cases=scans, out=work / "fitted", preset="small", steps=2400, validation=0, threads=1
+    )
     cases = medengine.evaluate("pdac", cases=scans, model=work / "fitted", threads=1).tables["cases"]
     for case, dice in zip(cases["case"], cases["pancreas_dice"], strict=True):
         print(f"{case}: pancreas Dice {dice:.3f}")
