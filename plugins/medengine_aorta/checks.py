@@ -25,6 +25,7 @@ ROOT_MM, END_MM = 25, 5
 WAIST_MM, ROOT_WAIST_MM = 1.8, 4.0
 SIDE_SLOPE, CLIFF_SLOPE, STEP_SLOPE = 1.3, 2.0, 1.8
 LONGEST_LOBE_MM = 45
+NORMAL_MM = 34
 FUNNEL_MM = 20
 FLATNESS = 1.7
 NARROWEST_MM, WIDEST_MM = 6, 130
@@ -98,8 +99,10 @@ def _shape(workup: Workup) -> Iterator[Fault]:
     radii, longest = profile.radii_mm, profile.max_diameter_mm
     slope = np.zeros_like(radii)
     slope[2:-2] = np.abs(radii[4:] - radii[:-4]) / 4
-    one_sided = np.where(inner, slope.max(axis=1) - 2 * np.median(slope, axis=1), 0)
-    lobed = _waist_mm(profile) > np.where(inner, WAIST_MM, ROOT_WAIST_MM)
+    # A wide aneurysm in the bend of the aorta is steep and dented by nature.
+    scale = np.maximum(2 * np.median(radii, axis=1) / NORMAL_MM, 1)
+    one_sided = np.where(inner, slope.max(axis=1) - 2 * np.median(slope, axis=1), 0) / scale
+    lobed = _waist_mm(profile) / scale**1.5 > np.where(inner, WAIST_MM, ROOT_WAIST_MM)
     stuck_on = ndimage.grey_closing(lobed | (one_sided > CLIFF_SLOPE), LONGEST_LOBE_MM, mode="nearest")
     either = "a leak into a neighbour, or a saccular aneurysm"
     yield Fault("leak", stuck_on, f"has a second lobe: {either} (then set trust_shape=true)", True)

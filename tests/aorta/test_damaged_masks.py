@@ -131,7 +131,14 @@ def test_a_descending_aorta_alone_is_never_taken_for_the_whole():
 
 
 @pytest.mark.parametrize(
-    ("s_mm", "offset", "radius"), [(250, (-22, 0, 0), 14), (60, (26, 0, 0), 15), (300, (0, -14, 0), 13)]
+    ("s_mm", "offset", "radius"),
+    [
+        (250, (-22, 0, 0), 14),
+        (60, (26, 0, 0), 15),
+        (300, (0, -14, 0), 13),
+        (50, (0, -36, 0), 28),
+        (260, (-34, 0, 0), 30),
+    ],
 )
 def test_a_leak_into_a_neighbour_is_caught_and_is_no_aneurysm(s_mm, offset, radius):
     result = run(add=ball(at(s_mm) + np.array(offset), radius))

@@ -1,12 +1,14 @@
 """The whole job, network included: on the demo, and on real scans whose labels are model-labelled."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import medengine
 from medengine import Grid, Image, io, ops, testing
+from medengine_aorta.pipeline import STRUCTURES
 
 TEST_SPLIT = ["lidc_0004", "lidc_0063", "nsclc_rg_r01_001"]
 
@@ -92,3 +94,17 @@ def test_a_renoised_shifted_copy_shows_no_growth(engine, data):
     ]
     assert len(changes) >= 10
     assert np.abs(changes).max() < 0.5
+
+
+@pytest.mark.parametrize("case", ["lidc_0005", "lidc_0314"])
+def test_a_wide_aneurysm_in_a_tight_bend_is_not_taken_for_a_leak(engine, data, case, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    from aorta_model import Scan, site_of, stress
+
+    labels = io.read_labels(data / "aorta" / case / "labels.nii.gz", STRUCTURES)
+    scan = Scan(io.read_image(data / "aorta" / case / "ct.nii.gz"), labels)
+    wide = stress.stretched(scan, site_of(engine.run("aorta", mask=labels), "mid_ascending"), 80)
+    result = engine.run("aorta", input=wide.ct, mask=wide.labels)
+    assert (result.findings[0].code, result.findings[0].where) == ("aneurysm", "ascending")
+    # Where the bulge merges with the arch its width is not defined, and a person must look.
+    assert result.measurements["max_diameter_mm"] == pytest.approx(80, abs=2 if result.status == "ok" else 8)
