@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 import medengine
-from medengine import Image, InputError, Runtime, Segmentation, Segmenter, UsageError, learning
+from medengine import Flag, Image, InputError, Runtime, Segmentation, Segmenter, UsageError, learning
 from medengine_pdac.names import LABELS, MEMBERS, NETWORKS, READS, Variant, networks_of
 from medengine_pdac.preprocessing import Preprocessing, shared_grid
 
@@ -72,9 +72,16 @@ class Alignment(Segmenter):
         return Votes(
             chosen.labels,
             chosen.probabilities,
+            flags=tuple(self._blind_networks()),
             variants=drawn,
             draw_others=lambda: self._draw(others, images),
         )
+
+    def _blind_networks(self) -> Iterable[Flag]:
+        """Under the Dice loss a class can die out, and such a network then clears every patient."""
+        for name in self.networks:
+            if self.model.card.scores.get("validation", {}).get(name, {}).get("tumour") == 0:
+                yield Flag("blind_network", f"the {name} network missed every tumour in its validation")
 
     def _draw(self, names: Iterable[str], images: Mapping[str, Image]) -> dict[str, Segmentation]:
         from medengine_pdac.drawing import draw

@@ -1,3 +1,5 @@
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -119,6 +121,14 @@ def test_a_pancreas_that_leaves_a_phase_has_no_volume_and_is_not_cleared(run):
     assert "pancreas_cut" in codes(result)
     assert result.measurements["volume_ml"] is None
     assert result.measurements["positive"] is None
+
+
+def test_a_network_that_never_found_a_tumour_is_flagged(run, model, tmp_path):
+    card = json.loads((model / "card.json").read_bytes())
+    card["scores"]["validation"]["single"]["tumour"] = 0.0
+    (shutil.copytree(model, tmp_path / "blind") / "card.json").write_text(json.dumps(card))
+    single = {"arterial": None, "segmentation.variant": "single"}
+    assert codes(run(model=tmp_path / "blind", **single)) - codes(run(**single)) == {"blind_network"}
 
 
 def test_a_scan_without_a_pancreas_fails(run, abdomen):
