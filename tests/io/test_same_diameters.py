@@ -158,9 +158,6 @@ def tilted_ct(tmp_path_factory, chest):
     return diameters(measure(input=folder_of(slices(tilted), tmp_path_factory.mktemp("tilt"))))
 
 
-ASCENDING_MEAN = pytest.param(2, marks=pytest.mark.xfail(reason="the network's valve moves by 6 mm"))
-
-
-@pytest.mark.parametrize("which", [0, 1, ASCENDING_MEAN, 3, 4, 5, 6])
+@pytest.mark.parametrize("which", range(7))
 def test_gantry_tilt_gives_the_diameters_of_the_clean_scan(tilted_ct, clean_ct, which):
     assert tilted_ct[which] == pytest.approx(clean_ct[which], abs=RESAMPLED_MM)

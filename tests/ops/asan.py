@@ -58,6 +58,8 @@ def load(folder, name):
     spec = importlib.util.spec_from_file_location(name, BUILD / f"{folder}.so")
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
+    package, _, leaf = name.rpartition(".")
+    setattr(importlib.import_module(package), leaf, sys.modules[name])
 
 
 def restart_with_sanitizer(folders):
