@@ -12,7 +12,7 @@ demo: .venv/.product
 	$(BIN)/medengine run plugin=aorta
 
 test: .venv/.tools
-	$(BIN)/python -m pytest $(if $(DATA),--data "$(DATA)") $(ARGS)
+	$(BIN)/python -m pytest $(if $(DATA),--data="$(DATA)") $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
