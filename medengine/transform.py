@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 AnyImage = TypeVar("AnyImage", bound=Image)
 
-SLAB_VOXELS = 1 << 22
+# Small enough for a slab's temporaries to stay in the cache.
+SLAB_VOXELS = 1 << 19
 NEWTON_STEPS = 40
 SOLVED_MM = 0.01
 MAX_FOLDING_PERCENT = 0.1
@@ -63,7 +64,8 @@ class Transform:
             return self
         vectors = np.empty((*grid.shape, 3), np.float32)
         for box in _slabs(grid):
-            vectors[box] = self._sample(grid[box]).movedim(0, -1).numpy()
+            for axis, part in enumerate(self._sample(grid[box]).numpy()):
+                vectors[box][..., axis] = part
         return replace(self, grid=grid, displacement_mm=vectors)
 
     def warp(self, image: AnyImage, grid: Grid, *, fill: float = 0.0) -> AnyImage:
@@ -83,7 +85,7 @@ class Transform:
         for box in _slabs(grid):
             part = grid[box]
             shift = torch.einsum("ij,jzyx->izyx", to_voxels, self._sample(part))
-            shift += _shift_between(image.grid, part, dense=True)
+            _add_shift_between(image.grid, part, shift)
             mode: Any = "nearest" if labels else "linear"
             out[box] = (
                 ops.warp(voxels[None, None], shift[None], mode=mode, padding="border")
@@ -189,18 +191,25 @@ def _slabs(grid: Grid) -> Iterator[tuple[slice, ...]]:
         yield slice(first, first + slices), slice(None), slice(None)
 
 
-def _shift_between(source: Grid, target: Grid, *, dense: bool = False) -> Tensor:
-    """What `ops.warp` needs to read `source` at the voxels of `target`: at its corners, or at every voxel."""
+def _shift_between(source: Grid, target: Grid) -> Tensor:
+    """What `ops.warp` needs to read `source` at the voxels of `target`, given at its corners."""
     import torch
 
     corners = np.array(list(itertools.product(*[(0, size - 1) for size in target.shape])))
     shift = source.to_index(target.to_world(corners)) - corners
     knots = torch.tensor(shift.T.reshape(3, 2, 2, 2), dtype=torch.float32)
-    if dense:
-        return torch.nn.functional.interpolate(
-            knots[None], target.shape, mode="trilinear", align_corners=True
-        )[0]
     return knots[(slice(None), *(slice(min(size, 2)) for size in target.shape))]
+
+
+def _add_shift_between(source: Grid, target: Grid, shift: Tensor) -> None:
+    """The same at every voxel, added to `shift` (3, z, y, x)."""
+    import torch
+
+    matrix = np.linalg.solve(source.affine, target.affine)[:3] - np.eye(3, 4)
+    z, y, x = np.ix_(*map(np.arange, target.shape))
+    for part, (along_z, along_y, along_x, start) in zip(shift, matrix, strict=True):
+        for ramp in (start + along_z * z + along_y * y, along_x * x):
+            part += torch.tensor(ramp, dtype=torch.float32)
 
 
 def _leaves(shift: Tensor, shape: tuple[int, ...]) -> Tensor:
