@@ -37,9 +37,9 @@ $(BIN)/python:
 	$(PIP) --editable .
 	touch $@
 
-# pyradiomics builds only against the numpy that is already installed.
+# pyradiomics builds only against the numpy that is already installed, and not at all from Python 3.12.
 .venv/.tools: requirements-dev.txt .venv/.product
 	$(PIP) --requirement requirements-dev.txt
-	$(PIP) --no-build-isolation pyradiomics==3.0.1
+	$(PIP) --no-build-isolation "pyradiomics==3.0.1; python_version < '3.12'"
 	$(PIP) --no-deps --editable examples/medengine_example
 	touch $@

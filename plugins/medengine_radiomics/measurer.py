@@ -36,7 +36,7 @@ class Radiomics(Measurer):
 
     def __init__(self, settings: RadiomicsSettings, runtime: Runtime) -> None:
         if util.find_spec("radiomics") is None:
-            raise UsageError(f"measurement=radiomics needs PyRadiomics: {INSTALL}")
+            raise UsageError(f"measurement=radiomics needs PyRadiomics, on Python 3.11: {INSTALL}")
         super().__init__(settings, runtime)
 
     def provenance(self) -> dict[str, Any]:
