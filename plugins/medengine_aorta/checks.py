@@ -57,11 +57,13 @@ def checked(
         near = ndimage.binary_dilation(fault.rows, iterations=fault.margin_mm)
         for run in runs(near):
             rows = run.start + np.flatnonzero(fault.rows[run])
-            known = (reasons[run] != "").any()
+            # Whatever is withheld from the thoracic aorta has a flag, so a second one would only repeat it.
+            known = (thoracic[run] & (reasons[run] != "")).any()
+            matters = thoracic[run if fault.withhold else rows].any()
             message = (
                 f"{workup.place(int(np.median(rows)))} {fault.text}{_extent(workup.profile, rows, fault)}"
             )
-            flags += [Flag(fault.code, message)] if thoracic[rows].any() and not known else []
+            flags += [Flag(fault.code, message)] if matters and not known else []
             if fault.withhold:
                 reasons[run] = np.where(reasons[run] == "", message, reasons[run])
     return replace(workup, profile=workup.profile.without(reasons != ""), reasons=reasons), flags

@@ -260,3 +260,13 @@ def test_third_party_methods_swap_in_by_name():
 
 def test_the_sweep_keeps_the_measurement_contract():
     assert np.median(testing.check_measurer(Sweep).profile.max_diameter_mm) == pytest.approx(24, abs=0.3)
+
+
+def test_a_gap_just_past_the_hiatus_that_costs_sections_asks_for_review(chest, baseline):
+    hiatus = np.array(baseline.landmarks["hiatus"]["point_mm"])
+    level = round(chest.labels.grid.to_index(hiatus)[0])
+    array = chest.labels.array.copy()
+    array[level - 9 : level - 5] = 0
+    result = run(input=chest.ct, mask=replace(chest.labels, array=array))
+    assert result.measurements["positions"]["diaphragm"] is None
+    assert codes(result.flags) == ["broken"]
