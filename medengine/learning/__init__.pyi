@@ -21,6 +21,7 @@ from .metrics import hausdorff_mm as hausdorff_mm
 from .models import Card as Card
 from .models import Model as Model
 from .models import write_model as write_model
+from .muon import Muon as Muon
 from .outcome import columns as columns
 from .plots import bland_altman as bland_altman
 from .recipe import Recipe as Recipe

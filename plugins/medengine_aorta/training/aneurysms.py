@@ -89,7 +89,7 @@ def draw_bulge(axis: Array, random: np.random.Generator, *, large: bool) -> Bulg
         side=side / np.linalg.norm(side),
         lean=1.0 if saccular else random.choice([0, random.uniform(0, 0.8)]),
         focus=random.uniform(0.3, 2) if saccular else 0.0,
-        knee_mm=random.uniform(-9, -3) if random.random() < 0.5 else random.uniform(-3, 12),
+        knee_mm=random.uniform(-9, -2) if random.random() < 0.4 else random.uniform(-2, 20),
         reach_mm=random.uniform(12, 35) + 0.6 * abs(growth),
     )
 

@@ -10,13 +10,13 @@ def thrombus(patch: Patch) -> None:
     random = patch.random
     if patch.aneurysm:
         centre, radius = patch.aneurysm
-        centre, spread = centre + random.normal(0, 0.45 * radius, 3), radius * random.uniform(0.8, 1.5)
+        centre, spread = centre + random.normal(0, 0.4 * radius, 3), radius * random.uniform(0.9, 1.8)
     elif found := patch.wall_point():
         centre, spread = found[0], random.uniform(10, 35)
     else:
         return
     nearness = torch.exp((patch.squared_mm(centre) / (-2 * spread**2)).clamp(min=-20))
-    depth = (nearness * (1 + 0.12 * patch.lumps(16)) - 0.2) * random.uniform(5, 17 if patch.aneurysm else 10)
+    depth = (nearness * (1 + 0.12 * patch.lumps(16)) - 0.2) * random.uniform(5, 20 if patch.aneurysm else 10)
     lining = within(-patch.distance_mm - depth.clamp(max=10), 0.35) * within(0.3 - depth, 0.3)
     clot = patch.noise(random.uniform(2, 10)) + random.uniform(20, 65)
     outer = within(patch.distance_mm - 2.2, 0.3) * (1 - patch.branches.sum(0)).clamp(min=0)

@@ -1,11 +1,14 @@
 """The losses of the default network and of DeepVox. Logits and targets are (N, classes, z, y, x)."""
 
+import functools
+
 import torch
 from torch import Tensor
 
 from medengine.learning import class_sums
 
 BRANCH_WEIGHT = 0.1
+SURE_LOGIT, SURE_SHARE = 7, 0.999
 FALSE_NEGATIVES, FALSE_POSITIVES, TVERSKY_EXPONENT, FOCAL_GAMMA = 0.7, 0.3, 0.75, 2
 
 
@@ -15,16 +18,21 @@ def soft_label_loss(logits: Tensor, target: Tensor, drawn: Tensor) -> Tensor:
     `drawn` (N, classes - 1) says which structures each sample's labels hold. The others may lie anywhere in
     its background, so labels of the aorta alone do not teach a network to forget the branches.
     """
-    logs = logits.float().contiguous().log_softmax(dim=1)
-    found = logs.exp()
+    voxels, classes = target[:, 0].numel(), target.shape[1]
+    rows = logits.movedim(1, -1).reshape(voxels, classes)
+    lead = rows.detach()[:, 0] - functools.reduce(torch.maximum, rows.detach().unbind(1)[1:])
+    # Nine voxels in ten are background that the network is sure of. They add nothing but time.
+    (kept,) = ((lead < SURE_LOGIT) | (target[:, 0] < SURE_SHARE).flatten()).nonzero(as_tuple=True)
+    sample, place = kept // (voxels // len(target)), kept % (voxels // len(target))
+    logs = rows.index_select(0, kept).T.float().contiguous().log_softmax(dim=0)
+    wanted, found = target.flatten(2)[sample, :, place].T.contiguous(), logs.exp()
     if not drawn.all():
-        free = torch.cat([drawn.new_ones(len(drawn), 1), ~drawn], dim=1)[..., None, None, None]
-        shares = logs.detach().masked_fill(~free, -torch.inf).softmax(dim=1)
-        target = torch.where(free, shares * target[:, :1], target)
-    entropy = -(target * logs).sum() / target[:, 0].numel()
-    squares = class_sums(found.square()) + class_sums(target.square())
+        free = torch.cat([drawn.new_ones(len(drawn), 1), ~drawn], dim=1)[sample].T
+        wanted = torch.where(free, logs.detach().masked_fill(~free, -torch.inf).softmax(0) * wanted[0], wanted)
+    entropy = -(wanted * logs).sum() / voxels
+    squares = (found.square() + wanted.square()).sum(1)
     # The constant keeps a patch that holds little or no aorta from dominating a step.
-    dice = (class_sums((found - target).square()) / (squares + 0.002 * target[:, 0].numel()))[1:]
+    dice = ((found - wanted).square().sum(1) / (squares + 0.002 * voxels))[1:]
     return 3 * entropy + dice[0] + BRANCH_WEIGHT * dice[1:].sum()
 
 

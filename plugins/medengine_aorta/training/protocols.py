@@ -1,4 +1,4 @@
-"""Other scanners and protocols: contrast, fat, streaks, thick slices, noise and a scan that ends early."""
+"""Other scanners and protocols: contrast, fat, kernel, streaks, thick slices, noise and a scan that ends early."""
 
 import math
 
@@ -34,19 +34,27 @@ def streaks(patch: Patch) -> None:
     """Lines within each slice: parallel ones from too few photons, or a fan from metal or dense contrast."""
     random, (_, y, x) = patch.random, patch.axes_mm()
     slices, fan = len(patch.hu), random.random() < 0.3
+    spread, level = random.choice([0.1, 0.5]), random.uniform(8, 36)
     for _ in range(1 if fan else 3):
         if fan:
             down, across = y - random.uniform(0, float(y.max())), x - random.uniform(0, float(x.max()))
             line = torch.atan2(down, across) % math.pi * random.uniform(5, 16)
             strength = random.uniform(60, 200) / (1 + torch.hypot(down, across) / 15)
         else:
-            angle = random.normal(0, 0.5)
+            angle = random.normal(0, spread)
             line = (y * math.cos(angle) + x * math.sin(angle)) / random.uniform(2, 4.5)
-            strength = y.new_tensor(random.uniform(8, 36))
+            strength = y.new_tensor(level * random.uniform(0.7, 1.3))
         index = ((line - line.min()) * 4).long()[0]
         coarse = 1, max(int(slices / random.uniform(1, 4)), 2), 1, int(index.max()) // 4 + 2
         table = upsample(torch.randn(coarse, device=y.device), (slices, 1, int(index.max()) + 1))[0, :, 0]
         patch.hu = patch.hu + table[:, index] * strength
+
+
+def other_kernel(patch: Patch) -> None:
+    """A sharper or a softer reconstruction."""
+    amount = patch.random.uniform(-0.2, 0.2)
+    for axis in range(3):
+        patch.hu = patch.hu.lerp((patch.hu.roll(1, axis) + patch.hu.roll(-1, axis)) / 2, amount)
 
 
 def thick_slices(patch: Patch) -> None:

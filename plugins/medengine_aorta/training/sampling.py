@@ -15,13 +15,15 @@ from medengine_aorta.training import disease, protocols
 from medengine_aorta.training.aneurysms import Bulge, draw_bulge, draw_decoy
 from medengine_aorta.training.patch import Patch, upsample
 from medengine_aorta.training.preprocessing import AIR_HU
-from medengine_aorta.training.volumes import FAR_MM, PER_MM, WHOLE
+from medengine_aorta.training.volumes import AXIS_STEP_MM, FAR_MM, PER_MM, WHOLE
 
 # Shares of the samples. A plain one is only turned and bent, which keeps the edge where the labels have it.
 PLAIN = 0.2
-ANYWHERE = 0.16
+ANYWHERE = 0.14
+# Where the scan holds less than a whole thoracic aorta, what is not aorta matters more.
+ANYWHERE_IN_PARTIAL, WHOLE_MM = 0.6, 290
 ANEURYSM, SLIGHT_BULGE, DECOY = 0.42, 0.14, 0.08
-THROMBUS_IN_ANEURYSM = 0.35
+THROMBUS_IN_ANEURYSM = 0.45
 TILTED, PRONE = 0.15, 0.1
 EFFECTS = (
     (protocols.change_contrast, 0.22),
@@ -31,7 +33,8 @@ EFFECTS = (
     (disease.mass, 0.33),
     (disease.calcium, 0.2),
     (protocols.recalibrate, 0.5),
-    (protocols.streaks, 0.22),
+    (protocols.other_kernel, 0.25),
+    (protocols.streaks, 0.25),
     (protocols.thick_slices, 0.27),
     (protocols.low_dose, 0.55),
     (protocols.cut_short, 0.05),
@@ -112,7 +115,8 @@ def _choose_place(
     scan: Scan, size_mm: Array, random: np.random.Generator, *, plain: bool
 ) -> tuple[Array, Bulge | None, bool]:
     """The patch's centre, what is stretched there, and whether that is an aneurysm."""
-    if not len(scan.inside_mm) or random.random() < ANYWHERE:
+    partial = 0 < len(scan.axis) * AXIS_STEP_MM < WHOLE_MM
+    if not len(scan.inside_mm) or random.random() < (ANYWHERE_IN_PARTIAL if partial else ANYWHERE):
         return random.uniform(0.12, 0.88, 3) * scan.size_mm, None, False
     kind = 1.0 if plain or len(scan.axis) < 8 else random.random()
     if kind < ANEURYSM + SLIGHT_BULGE:

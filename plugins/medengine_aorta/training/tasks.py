@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam, AdamW, Optimizer
+from torch.optim import Adam, Optimizer
 
-from medengine import Runtime, learning
+from medengine import Array, Runtime, learning
 from medengine_aorta.segmenter import NETWORK, classify
 from medengine_aorta.training import sampling
 from medengine_aorta.training.deepvox import Discriminator
@@ -21,13 +21,14 @@ from medengine_aorta.training.losses import hybrid_focal_loss, soft_label_loss
 from medengine_aorta.training.networks import build
 from medengine_aorta.training.patch import Patch
 from medengine_aorta.training.sampling import Scan
-from medengine_aorta.training.volumes import prepare_volume
+from medengine_aorta.training.volumes import AXIS_STEP_MM, prepare_volume
 
 if TYPE_CHECKING:
     from medengine_aorta.training.recipe import AortaRecipe
 
 SCANS_ON_DEVICE = 64
-GENERATED_SHARE = 0.07
+COUNTED_MM = (170, 350)
+GENERATED_SHARE = 0.05
 WIDE_SHARE = 0.35
 FINE_BLOCKS_EVERY = 4
 FOCAL_WEIGHT = 5
@@ -53,7 +54,14 @@ class AortaTask(learning.Task):
         return build(architecture)
 
     def any_scan(self, random: np.random.Generator) -> Scan:
-        return self.scan(self.training.cases[int(random.integers(len(self.training.cases)))])
+        return self.scan(self.training.cases[int(random.choice(len(self._shares), p=self._shares))])
+
+    @functools.cached_property
+    def _shares(self) -> Array:
+        """A scan is drawn by the length of aorta in it, so that partial ones do not crowd out the chests."""
+        lengths = np.array([len(case["axis"]) * AXIS_STEP_MM for case in self.training.cases])
+        weights = lengths.clip(*COUNTED_MM) ** 2.0
+        return np.asarray(weights / weights.sum())
 
     def stack(self, patches: Sequence[Patch], scans: Sequence[Scan]) -> Batch:
         classes = self.architecture["classes"]
@@ -92,7 +100,7 @@ class UNetTask(AortaTask):
 
     def optimisers(self, network: nn.Module) -> Mapping[str, Optimizer]:
         rate = self.settings.learning_rate or (5e-4 if self.recipe.start else 3e-3)
-        return {"loss": AdamW(network.parameters(), rate, (0.9, 0.99), weight_decay=0.03, fused=True)}
+        return {"loss": learning.Muon(network.parameters(), rate, weight_decay=0.06)}
 
     def batch(self, random: np.random.Generator) -> Batch:
         side, count = self.settings.patch_voxels or 96, self.settings.batch or 4
