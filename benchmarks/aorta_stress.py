@@ -27,8 +27,7 @@ class Scan:
     def around(self, site: Site, reach_mm: float) -> tuple[tuple[slice, ...], Array]:
         """A box of voxels, and each one's offset from the site."""
         box = self.ct.grid.box_around(site.point_mm + np.outer([-1, 1], [reach_mm] * 3))
-        grid = self.ct.grid[box]
-        return box, grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1)) - site.point_mm
+        return box, self.ct.grid[box].centres_mm() - site.point_mm
 
     def wall_distance_mm(self, box: tuple[slice, ...]) -> Array:
         inside, spacing = self.labels.array[box] == 1, self.ct.grid.spacing_mm

@@ -1,7 +1,10 @@
 """The command line: it parses `key=value`, calls a command, and turns errors into one line."""
 
 import argparse
+import atexit
+import gc
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -44,8 +47,21 @@ def parse_pairs(words: Sequence[str]) -> dict[str, str]:
     return values
 
 
+def tune_process(command: str) -> None:
+    """Settings for a process that is ours alone. They precede the import of torch, which reads them."""
+    # Idle threads stop spinning sooner, which matters when other programs share the cores.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Searching the libraries' objects for garbage, as they load and again at exit, takes a fifth of a run.
+    atexit.register(gc.freeze)
+    if command in ("run", "register"):
+        gc.set_threshold(100_000)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     call, words = parser().parse_known_args(argv)
+    if argv is None:
+        tune_process(call.command)
     try:
         pairs = [word for word in words if word not in ("-h", "--help")]
         values = parse_pairs(pairs)

@@ -61,9 +61,18 @@ class Grid:
         return float(abs(np.linalg.det(self.affine[:3, :3])))
 
     @property
+    def corners_mm(self) -> Array:
+        """The centres (8, 3) of the corner voxels, in the order of their indices."""
+        return self.to_world(list(itertools.product(*[(0, size - 1) for size in self.shape])))
+
+    def centres_mm(self) -> Array:
+        """The centre (z, y, x, 3) of every voxel."""
+        return self.to_world(np.moveaxis(np.indices(self.shape), 0, -1))
+
+    @property
     def bounds_mm(self) -> Array:
         """The lowest and highest world corner (2, 3) of the box around the voxel centres."""
-        corners = self.to_world(list(itertools.product(*[(0, size - 1) for size in self.shape])))
+        corners = self.corners_mm
         return np.stack([corners.min(axis=0), corners.max(axis=0)])
 
     def to_world(self, index: ArrayLike) -> Array:

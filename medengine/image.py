@@ -64,16 +64,17 @@ class Image:
         signs = directions[:, order].diagonal()
         return turned[tuple(slice(None, None, -1 if sign < 0 else 1) for sign in signs)]
 
-    def nonzero_box(self, margin: int = 0) -> Box | None:
-        """The slices around all non-zero voxels, widened by `margin` voxels; None if there are none."""
+    def nonzero_box(self, margin: int = 0, margin_mm: float = 0) -> Box | None:
+        """The slices around all non-zero voxels, with a margin in voxels and mm; None if there are none."""
         planes = np.flatnonzero(self.array.any(axis=(1, 2)))
         if not planes.size:
             return None
         shadow = np.asarray(self.array[planes[0] : planes[-1] + 1].any(axis=0))
         used = planes, np.flatnonzero(shadow.any(axis=1)), np.flatnonzero(shadow.any(axis=0))
+        margins = (margin + np.ceil(margin_mm / self.grid.spacing_mm).astype(int)).tolist()
         return tuple(
-            slice(max(int(axis[0]) - margin, 0), min(int(axis[-1]) + 1 + margin, size))
-            for axis, size in zip(used, self.grid.shape, strict=True)
+            slice(max(int(axis[0]) - by, 0), min(int(axis[-1]) + 1 + by, size))
+            for axis, by, size in zip(used, margins, self.grid.shape, strict=True)
         )
 
 
@@ -90,7 +91,8 @@ class Labels(Image):
 
     def select(self, *names: str) -> Image:
         """A boolean image of the named structures. A name that these labels lack selects nothing."""
-        chosen = np.zeros_like(self.array, dtype=bool)
+        # Fresh zeros cost nothing until they are written, and labels are mostly background.
+        chosen, box = np.zeros(self.grid.shape, bool), self.nonzero_box() or ()
         for name in self.names.keys() & names:
-            chosen |= self.array == self.names[name]
+            chosen[box] |= self.array[box] == self.names[name]
         return Image(chosen, self.grid, source=self.source)

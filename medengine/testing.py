@@ -49,7 +49,7 @@ def vessel(
     grid = Grid.covering((-60, -60, -75), (60, 60, 75), spacing_mm)
     distance = Tube(points, sizes, sizes).distance_mm(grid)
     hu = 40 + 260 * np.clip(0.5 - distance / grid.spacing_mm.mean(), 0, 1)
-    world = grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1))
+    world = grid.centres_mm()
     hu[np.linalg.norm((world - shift_mm) / (50, 45, 66), axis=-1) > 1] = -1000
     return Image(np.rint(hu).astype(np.int16), grid), Labels((distance < 0).astype(np.uint8), grid, {name: 1})
 

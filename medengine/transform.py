@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medengine import ops
 from medengine.grid import Array, Grid
 from medengine.image import Image, Labels
+from medengine.ops._resample import displaced
 from medengine.result import Flag
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 AnyImage = TypeVar("AnyImage", bound=Image)
 
@@ -55,7 +51,7 @@ class Transform:
         """A 4 x 4 matrix from fixed to moving LPS points, exact on `grid`. `np.eye(4)` moves nothing."""
         low, high = grid.bounds_mm + np.array([[-1], [1]]) * grid.spacing_mm.max()
         corners = Grid.upright((2, 2, 2), (high - low)[::-1], low)
-        points, affine = _centres(corners), np.asarray(matrix, float)
+        points, affine = corners.centres_mm(), np.asarray(matrix, float)
         return cls(corners, points @ affine[:3, :3].T + affine[:3, 3] - points)
 
     def on(self, grid: Grid) -> Transform:
@@ -64,35 +60,35 @@ class Transform:
             return self
         vectors = np.empty((*grid.shape, 3), np.float32)
         for box in _slabs(grid):
-            for axis, part in enumerate(self._sample(grid[box]).numpy()):
-                vectors[box][..., axis] = part
+            vectors[box] = np.moveaxis(
+                self._sample(np.moveaxis(self.displacement_mm, -1, 0), grid[box]), 0, -1
+            )
         return replace(self, grid=grid, displacement_mm=vectors)
 
-    def warp(self, image: AnyImage, grid: Grid, *, fill: float = 0.0) -> AnyImage:
+    def slabs_on(self, grid: Grid, threads: int | None = None) -> Iterator[Array]:
+        """The field on `grid` a few slices at a time: all of its x, then of its y, then of its z."""
+        for component in np.moveaxis(self.displacement_mm, -1, 0):
+            values = np.ascontiguousarray(component)[None]
+            for box in _slabs(grid):
+                yield self._sample(values, grid[box], threads)[0]
+
+    def warp(self, image: AnyImage, grid: Grid, *, fill: float = 0.0, threads: int | None = None) -> AnyImage:
         """The moving `image` on a `grid` in the fixed space: nearest for `Labels`, else trilinear float32.
 
         As in ITK, the image ends half a voxel past its outer voxel centres; beyond that lies `fill`.
         """
-        import torch
-
         labels = isinstance(image, Labels)
         dtype = image.array.dtype if labels else np.dtype(np.float32)
-        voxels = torch.from_numpy(
-            np.require(image.array, dtype, ["C", "W"]).view(f"i{dtype.itemsize}" if labels else dtype)
-        )
-        to_voxels = torch.tensor(np.linalg.inv(image.grid.affine[:3, :3]), dtype=torch.float32)
+        voxels = np.require(image.array, dtype, ["C", "A"])[None]
+        to_voxels = np.linalg.inv(image.grid.affine[:3, :3]).astype(np.float32)
+        moves = (to_voxels @ self.displacement_mm.reshape(-1, 3).T).reshape(3, *self.grid.shape)
         out = np.empty(grid.shape, dtype)
         for box in _slabs(grid):
             part = grid[box]
-            shift = torch.einsum("ij,jzyx->izyx", to_voxels, self._sample(part))
+            shift = self._sample(moves, part, threads)
             _add_shift_between(image.grid, part, shift)
-            mode: Any = "nearest" if labels else "linear"
-            out[box] = (
-                ops.warp(voxels[None, None], shift[None], mode=mode, padding="border")
-                .numpy()[0, 0]
-                .view(dtype)
-            )
-            out[box][_leaves(shift, image.grid.shape).numpy()] = fill
+            out[box] = displaced(voxels, shift, part.shape, labels, threads)[0]
+            out[box][_leaves(shift, image.grid.shape)] = fill
         return replace(image, array=out, grid=grid)
 
     def to_moving(self, points_mm: ArrayLike) -> Array:
@@ -125,7 +121,7 @@ class Transform:
         """Moving to fixed on a `grid` in the moving space. Without `inverse` each voxel is solved for."""
         if self.inverse:
             return self.inverse.on(grid)
-        centres = _centres(grid)
+        centres = grid.centres_mm()
         vectors = self.to_fixed(centres) - centres
         if np.isnan(vectors).any():
             raise ValueError("the transform folds, so it has no inverse")
@@ -158,16 +154,15 @@ class Transform:
         values = {**self.values, **{key: float(value) for key, value in found.items()}}
         return replace(self, values=values, flags=self.flags + flags)
 
-    def _sample(self, grid: Grid) -> Tensor:
-        """The displacement (3, z, y, x) at the voxels of `grid`."""
-        import torch
-
-        vectors = torch.from_numpy(self.displacement_mm).movedim(-1, 0)
-        shift = _shift_between(self.grid, grid)
-        return ops.warp(vectors[None], shift[None], padding="border", size=grid.shape)[0]
+    def _sample(self, values: Array, grid: Grid, threads: int | None = None) -> Array:
+        """`values` (C, z, y, x) on the transform's grid, at the voxels of `grid`."""
+        corners = grid.corners_mm
+        shift = (self.grid.to_index(corners) - grid.to_index(corners).round()).T.reshape(3, 2, 2, 2)
+        knots = shift[:, *(slice(min(size, 2)) for size in grid.shape)].astype(np.float32, order="C")
+        return displaced(values, knots, grid.shape, False, threads)
 
     def _affine_guess(self, targets: Array) -> Array:
-        sparse = _centres(self.grid[tuple(slice(None, None, size // 8 + 1) for size in self.grid.shape)])
+        sparse = self.grid[tuple(slice(None, None, size // 8 + 1) for size in self.grid.shape)].centres_mm()
         points = sparse.reshape(-1, 3)
         moved = self.to_moving(points)
         back = np.linalg.lstsq(moved - moved.mean(axis=0), points - moved - (points - moved).mean(axis=0))[0]
@@ -180,10 +175,6 @@ class Transform:
         return np.asarray(np.linalg.solve(normal, slopes @ misses[..., None])[..., 0])
 
 
-def _centres(grid: Grid) -> Array:
-    return grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1))
-
-
 def _slabs(grid: Grid) -> Iterator[tuple[slice, ...]]:
     """Boxes of whole slices, which bound the memory that a large grid takes."""
     slices = max(SLAB_VOXELS // (grid.shape[1] * grid.shape[2]), 1)
@@ -191,33 +182,21 @@ def _slabs(grid: Grid) -> Iterator[tuple[slice, ...]]:
         yield slice(first, first + slices), slice(None), slice(None)
 
 
-def _shift_between(source: Grid, target: Grid) -> Tensor:
-    """What `ops.warp` needs to read `source` at the voxels of `target`, given at its corners."""
-    import torch
-
-    corners = np.array(list(itertools.product(*[(0, size - 1) for size in target.shape])))
-    shift = source.to_index(target.to_world(corners)) - corners
-    knots = torch.tensor(shift.T.reshape(3, 2, 2, 2), dtype=torch.float32)
-    return knots[(slice(None), *(slice(min(size, 2)) for size in target.shape))]
-
-
-def _add_shift_between(source: Grid, target: Grid, shift: Tensor) -> None:
-    """The same at every voxel, added to `shift` (3, z, y, x)."""
-    import torch
-
+def _add_shift_between(source: Grid, target: Grid, shift: Array) -> None:
+    """Adds to `shift` (3, z, y, x) how far each voxel's index in `source` is from that in `target`."""
     matrix = np.linalg.solve(source.affine, target.affine)[:3] - np.eye(3, 4)
     z, y, x = np.ix_(*map(np.arange, target.shape))
     for part, (along_z, along_y, along_x, start) in zip(shift, matrix, strict=True):
         for ramp in (start + along_z * z + along_y * y, along_x * x):
-            part += torch.tensor(ramp, dtype=torch.float32)
+            if ramp.any():
+                part += ramp.astype(np.float32)
 
 
-def _leaves(shift: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _leaves(shift: Array, shape: tuple[int, ...]) -> Array:
     """Where a shift (3, z, y, x) in voxels points past the edge of an image."""
-    import torch
-
-    outside = torch.zeros(shift.shape[1:], dtype=torch.bool)
-    for axis, (part, size) in enumerate(zip(shift, shape, strict=True)):
-        index = torch.arange(part.shape[axis]).reshape(-1, *[1] * (2 - axis))
-        outside |= (part < -0.5 - index) | (part >= size - 0.5 - index)
+    outside = np.zeros(shift.shape[1:], bool)
+    indices = np.ix_(*(np.arange(size, dtype=np.float32) for size in outside.shape))
+    for part, index, size in zip(shift, indices, shape, strict=True):
+        outside |= part < -0.5 - index
+        outside |= part >= size - 0.5 - index
     return outside

@@ -21,6 +21,7 @@ from .mesh import write_mesh as write_mesh
 from .nifti import read_displacement as read_displacement
 from .nifti import write_displacement as write_displacement
 from .nifti import write_image as write_image
+from .nifti import write_transform as write_transform
 from .results import read_result as read_result
 from .results import write_result as write_result
 from .structures import Structures as Structures

@@ -122,10 +122,5 @@ def _fits(coding: Mapping[str, int], mask: Image, counts: dict[int, int], struct
 
 def _lies_by(mask: Image, value: int, main: int) -> bool:
     """Whether the main structure enters the box around another, widened by `NEAR_MM`."""
-    box = Image(mask.array == value, mask.grid).nonzero_box()
-    assert box is not None
-    margins = np.ceil(NEAR_MM / mask.grid.spacing_mm).astype(int)
-    near = tuple(
-        slice(max(axis.start - by, 0), axis.stop + by) for axis, by in zip(box, margins, strict=True)
-    )
+    near = Image(mask.array == value, mask.grid).nonzero_box(margin_mm=NEAR_MM)
     return bool((mask.array[near] == main).any())

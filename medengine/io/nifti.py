@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
@@ -19,15 +20,20 @@ from medengine.image import Image, Labels, Source
 from medengine.io.files import AnyPath, check_voxel_count, existing, reading, writing
 from medengine.io.folder import file_sha256
 from medengine.io.volume import NIFTI_SUFFIXES, Segment, Volume, checked_grid, volume_suffix
+from medengine.transform import Transform
 
-FLIP_LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-REVERSE_AXES = [2, 1, 0, 3]
 OTHER_UNITS = {1: ("metres", 1000.0), 3: ("microns", 0.001)}
 FIRST_TEMPLATE_CODE = 3
 DISPLACEMENT_INTENT, VECTOR_INTENT = 1006, 1007
 MAX_HEADER_BYTES = 64_000_000
 MAX_DEFLATE_RATIO = 1032
 CHUNK_BYTES = 1 << 22
+FIELD_TYPE, STEPS_PER_MM = np.dtype("f4"), 1024
+
+
+def swap_convention(affine: Array) -> Array:
+    """Between our matrix, from z, y, x to LPS, and NIfTI's, from x, y, z to RAS. It works either way."""
+    return np.asarray(np.diag([-1.0, -1.0, 1.0, 1.0]) @ affine[:, [2, 1, 0, 3]])
 
 
 def read_nifti(path: Path) -> Volume:
@@ -127,7 +133,7 @@ def _placement(header: Any, path: Path) -> tuple[Array, tuple[str, ...]]:
             repairs.append("the sform is not in the patient's space; used the qform")
     else:
         raise InputError(f"{path}: has neither a qform nor an sform, so its orientation is unknown")
-    affine = FLIP_LPS_RAS @ ras[:, REVERSE_AXES]
+    affine = swap_convention(ras)
     if unit := OTHER_UNITS.get(int(header["xyzt_units"]) & 7):
         affine[:3] *= unit[1]
         repairs.append(f"converted {unit[0]} to millimetres")
@@ -151,14 +157,25 @@ def write_image(image: Image, path: AnyPath) -> None:
 
     The names of `Labels` go into a label table, so that `read_labels` need not guess them.
     """
-    _write(image.array[None], image.grid, path, image.names if isinstance(image, Labels) else {})
+    key = image.array.dtype.str[1:]
+    header = _header(image.grid, np.dtype({"b1": "u1", "f2": "f4"}.get(key, key)))
+    if isinstance(image, Labels) and image.names:
+        header.extensions.append(_label_extension(image.names))
+    _write(header, image.array, path)
 
 
 def write_displacement(array: Array, grid: Grid, path: AnyPath) -> None:
     """Writes vectors (z, y, x, 3) in LPS mm as an ITK displacement field."""
     if array.shape != (*grid.shape, 3):
         raise ValueError(f"a field on a grid of {grid.shape} cannot have the shape {array.shape}")
-    _write(np.moveaxis(array, -1, 0), grid, path, {})
+    _write(_header(grid, FIELD_TYPE, vectors=True), itertools.chain(*np.moveaxis(array, -1, 0)), path)
+
+
+def write_transform(transform: Transform, grid: Grid, path: AnyPath, threads: int | None = None) -> None:
+    """Writes a transform's field on `grid`, to the nearest micrometre, without ever holding all of it."""
+    # Zeros in the last bits halve the file.
+    slabs = (np.rint(slab * STEPS_PER_MM) / STEPS_PER_MM for slab in transform.slabs_on(grid, threads))
+    _write(_header(grid, FIELD_TYPE, vectors=True), slabs, path)
 
 
 def read_displacement(path: AnyPath) -> tuple[Array, Grid]:
@@ -173,32 +190,36 @@ def read_displacement(path: AnyPath) -> tuple[Array, Grid]:
     return vectors, volume.grid
 
 
-def _write(frames: Array, grid: Grid, path: AnyPath, names: Mapping[str, int]) -> None:
-    from nibabel.nifti1 import Nifti1Extension, Nifti1Header
+def _header(grid: Grid, dtype: np.dtype[Any], vectors: bool = False) -> Any:
+    from nibabel.nifti1 import Nifti1Header
 
-    suffix = volume_suffix(Path(path))
-    if suffix not in NIFTI_SUFFIXES:
-        raise OutputError(f"{path}: the name must end in .nii or .nii.gz")
-    vectors = len(frames) > 1
-    dtype = np.dtype("f4" if vectors else {"b1": "u1", "f2": "f4"}.get(key := frames.dtype.str[1:], key))
     header = Nifti1Header()
-    header.set_data_shape((*grid.shape[::-1], *((1, len(frames)) if vectors else ())))
+    header.set_data_shape((*grid.shape[::-1], *((1, 3) if vectors else ())))
     header.set_data_dtype(dtype)
     header.set_intent(VECTOR_INTENT if vectors else 0)
     header.set_xyzt_units("mm")
-    ras = FLIP_LPS_RAS @ grid.affine[:, REVERSE_AXES]
-    header.set_sform(ras, "scanner")
+    header.set_sform(swap_convention(grid.affine), "scanner")
     # ITK opens a sheared sform only if there is a qform to fall back on.
-    header.set_qform(ras, "scanner")
-    if names:
-        table = ElementTree.Element("LabelTable")
-        for name, value in names.items():
-            ElementTree.SubElement(table, "Label", Key=str(value)).text = name
-        header.extensions.append(Nifti1Extension("caret", ElementTree.tostring(table)))
+    header.set_qform(swap_convention(grid.affine), "scanner")
+    return header
+
+
+def _label_extension(names: Mapping[str, int]) -> Any:
+    from nibabel.nifti1 import Nifti1Extension
+
+    table = ElementTree.Element("LabelTable")
+    for name, value in names.items():
+        ElementTree.SubElement(table, "Label", Key=str(value)).text = name
+    return Nifti1Extension("caret", ElementTree.tostring(table))
+
+
+def _write(header: Any, parts: Iterable[Array], path: AnyPath) -> None:
+    suffix = volume_suffix(Path(path))
+    if suffix not in NIFTI_SUFFIXES:
+        raise OutputError(f"{path}: the name must end in .nii or .nii.gz")
     with writing(path) as file:
         zipped = suffix.endswith(".gz")
         with igzip.IGzipFile("", "wb", 1, file, mtime=0) if zipped else nullcontext(file) as stream:
             header.write_to(stream)
-            for frame in frames:
-                for plane in frame:
-                    stream.write(np.ascontiguousarray(plane, dtype).data.cast("B"))
+            for part in parts:
+                stream.write(np.ascontiguousarray(part, header.get_data_dtype()).data.cast("B"))

@@ -17,15 +17,13 @@ from medengine.errors import InputError, UsageError
 from medengine.grid import Array, Grid
 from medengine.image import Image
 from medengine.io.files import existing, read_text, reading
+from medengine.io.nifti import swap_convention
 from medengine.learning.bundle_config import vetted
 from medengine.learning.cache import content
 from medengine.learning.examples import structure_codes
 
 if TYPE_CHECKING:
     import torch
-
-LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-REVERSED_AXES = [2, 1, 0, 3]
 
 
 class Bundle:
@@ -82,11 +80,11 @@ class Bundle:
 
         parts, as_ras = self._parts, scan.upright()[:, ::-1, ::-1]
         voxels = torch.from_numpy(as_ras.array.T.astype(np.float32))[None]
-        affine = torch.from_numpy(LPS_TO_RAS @ as_ras.grid.affine[:, REVERSED_AXES])
+        affine = torch.from_numpy(swap_convention(as_ras.grid.affine))
         network = parts["network"].to(device)
         with reading(self._config, "a bundle that runs on one 3D scan"), torch.no_grad():
             x = parts["preprocessing"]({parts["key"]: MetaTensor(voxels, affine=affine)})[parts["key"]]
-            grid = Grid(x.shape[:0:-1], LPS_TO_RAS @ x.affine.numpy()[:, REVERSED_AXES])
+            grid = Grid(x.shape[:0:-1], swap_convention(x.affine.numpy()))
             box = grid.box_around(grid.bounds_mm if bounds_mm is None else bounds_mm)
             crop, grid = x.as_tensor()[None, :, *reversed(box)].to(device), grid[box]
             found = parts["inferer"](crop, lambda part: self._wanted(network(part)))

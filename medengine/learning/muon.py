@@ -16,7 +16,7 @@ STEP_SIZE = 0.2
 class Muon(torch.optim.AdamW):
     """Muon (Jordan et al. 2024) for the kernels of convolutions, and AdamW for every other parameter.
 
-    A kernel moves by its momentum with all singular values made equal. `torch.optim.Muon` takes only matrices.
+    A kernel moves by its momentum with all singular values made equal. torch's own takes only matrices.
     """
 
     def __init__(self, parameters: Iterable[Tensor], rate: float, weight_decay: float) -> None:

@@ -58,6 +58,17 @@ def resample(
     return replace(image, array=out, grid=grid)
 
 
+def displaced(
+    channels: Array, shift: Array, size: tuple[int, ...], nearest: bool, threads: int | None
+) -> Array:
+    """`ops.warp` with border padding for arrays (C, z, y, x) and (3, z, y, x), without torch."""
+    out = np.empty((len(channels), *size), channels.dtype)
+    if out.size:
+        options = native.MODES.index("nearest" if nearest else "linear"), True, 0.0, True
+        native.forward(_view(channels), _view(shift), _view(out), options, (threads or 0, -1, 0))
+    return out
+
+
 def _is_cuda(device: str) -> bool:
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise UsageError(f"device must be cpu, cuda or cuda:N, not {device!r}")
@@ -119,7 +130,9 @@ def _view(array: Array, address: int | None = None) -> tuple[int, int, tuple[int
     name = array.dtype.name
     code = native.DTYPES.index(name if name in native.DTYPES else name.removeprefix("u"))
     strides = tuple(stride // array.itemsize for stride in array.strides)
-    return array.ctypes.data if address is None else address, code, (1, 1, *array.shape), (0, 0, *strides)
+    absent = 5 - array.ndim
+    shape, strides = (1,) * absent + array.shape, (0,) * absent + strides
+    return array.ctypes.data if address is None else address, code, shape, strides
 
 
 def _run_on_cuda(source: Array, target: Array, job: Job, name: str) -> None:

@@ -3,6 +3,7 @@ from .frame import page as page
 from .frame import render as render
 from .frame import result_page as result_page
 from .frame import table as table
+from .pictures import VIEWS as VIEWS
 from .pictures import data_url as data_url
 from .pictures import grey as grey
 from .pictures import outline as outline

@@ -13,7 +13,7 @@ from medengine_pdac.names import LABELS
 from medengine_pdac.preprocessing import HIGH_HU, LOW_HU
 from medengine_pdac.verdict import gland_ml
 
-PLANES = {"axial": ((1, 0, 0), (0, 1, 0)), "coronal": ((1, 0, 0), (0, 0, -1))}
+PLANES = {name: report.VIEWS[name] for name in ("axial", "coronal")}
 CAPTIONS = {"venous": "venous", "arterial": "arterial, as scanned", "aligned": "arterial, aligned"}
 PIXELS = 320
 MOST_TUMOURS = 3

@@ -107,10 +107,8 @@ def window(image: AnyImage, centre_mm: ArrayLike, side_mm: float) -> AnyImage:
     return upright[slice(None), *spans[1:]]
 
 
-def box_with_margin(mask: Image, margin_mm: float) -> tuple[slice, ...]:
-    margins = np.ceil(margin_mm / mask.grid.spacing_mm).astype(int)
-    spans = zip(mask.nonzero_box() or (), margins, strict=True)
-    return tuple(slice(max(span.start - by, 0), span.stop + by) for span, by in spans)
+def surroundings(gland: Image) -> tuple[slice, ...]:
+    return gland.nonzero_box(margin_mm=SURROUNDINGS_MM) or ()
 
 
 def widened(mask: Image, margin_mm: float) -> Array:

@@ -14,11 +14,10 @@ from medengine_prostate import checks, findings, pages
 from medengine_prostate.alignment import MIN_DICE, Alignment, align
 from medengine_prostate.names import CLASSES, LABELS, SEQUENCES
 from medengine_prostate.preprocessing import (
-    SURROUNDINGS_MM,
     WINDOW_MM,
     as_labels,
-    box_with_margin,
     centroid_mm,
+    surroundings,
     window,
 )
 
@@ -33,7 +32,7 @@ def examine(case: Case) -> Result:
     t2, whole_gland = scans["t2"], _gland(case)
     result = Result(flags=checks.check_roles(scans, whole_gland))
     volume = checks.gland_volume_ml(whole_gland, result.flags)
-    box = box_with_margin(whole_gland, SURROUNDINGS_MM)
+    box = surroundings(whole_gland)
     gland = whole_gland[box]
     aligned = _aligned(case, t2[box], gland, result)
     images = {"t2": t2[box]} | {name: one.image for name, one in aligned.items()}

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from radiomics.featureextractor import RadiomicsFeatureExtractor
 
 from medengine import Grid, Image, Labels, Missing, io, ops
+from medengine_radiomics.shape import Shape
 
 INTENSITY_CLASSES = ("firstorder", "glcm", "gldm", "glrlm", "glszm", "ngtdm")
 # The texture matrices grow with the square of the grey levels, and their time with the cube.
@@ -27,7 +28,14 @@ def shape_features(mask: Image) -> Features | Missing:
     if (box := mask.nonzero_box(margin=1)) is None:
         return EMPTY
     inside = _labels_on(mask[box], _square(mask[box].upright().grid))
-    return _extract(inside, inside, ["shape"], minimumROIDimensions=3)
+    inside = inside[inside.nonzero_box() or (slice(1),) * 3]
+    if min(inside.grid.shape) < 2:
+        return Missing("the label is only one voxel thick, so PyRadiomics gives it no shape")
+    with _quiet():
+        found = Shape(
+            Image(inside.array > 0, Grid.upright(inside.grid.shape, inside.grid.spacing_mm))
+        ).execute()
+    return _values({f"shape_{name}": value for name, value in found.items()})
 
 
 def intensity_features(mask: Image, scan: Image, bin_width: float) -> Features | Missing:
@@ -49,7 +57,7 @@ def intensity_features(mask: Image, scan: Image, bin_width: float) -> Features |
         return Missing(
             f"it spans {levels:.0f} grey levels, over {MOST_GREY_LEVELS}; raise measurement.bin_width"
         )
-    return _extract(Image(np.nan_to_num(part.array), grid), inside, INTENSITY_CLASSES, binWidth=bin_width)
+    return _extract(Image(np.nan_to_num(part.array), grid), inside, bin_width)
 
 
 def _square(grid: Grid) -> Grid:
@@ -71,17 +79,21 @@ def _labels_on(mask: Image, grid: Grid) -> Labels:
     return ops.resample(Labels(mask.array.astype(np.uint8), mask.grid, {"inside": 1}), grid)
 
 
-def _extract(image: Image, inside: Labels, classes: Sequence[str], **settings: Any) -> Features | Missing:
+def _extract(image: Image, inside: Labels, bin_width: float) -> Features | Missing:
     grid = Grid.upright(inside.grid.shape, inside.grid.spacing_mm)
     with _quiet():
-        extractor = RadiomicsFeatureExtractor(additionalInfo=False, **settings)
+        extractor = RadiomicsFeatureExtractor(additionalInfo=False, binWidth=bin_width)
         extractor.disableAllFeatures()
-        for name in classes:
+        for name in INTENSITY_CLASSES:
             extractor.enableFeatureClassByName(name)
         try:
             found = extractor.execute(*(io.to_sitk(Image(one.array, grid)) for one in (image, inside)))
         except ValueError as error:
             return Missing(f"PyRadiomics refuses the label: {error}")
+    return _values(found)
+
+
+def _values(found: Mapping[str, Any]) -> Features:
     undefined = Missing("PyRadiomics gives no value for it")
     return {
         name.removeprefix("original_"): float(np.real(value)) if np.isfinite(value) else undefined

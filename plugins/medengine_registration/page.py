@@ -9,12 +9,6 @@ from medengine import Array, Grid, Image, Transform, ops, report
 from medengine_registration.match import sparse
 
 PIXELS = 360
-# A picture's right and down, in LPS.
-PLANES = {
-    "axial": ((1, 0, 0), (0, 1, 0)),
-    "coronal": ((1, 0, 0), (0, 0, -1)),
-    "sagittal": ((0, 1, 0), (0, 0, -1)),
-}
 SHRUNK, KEPT, GROWN, FOLDED = (33, 102, 172), (247, 247, 247), (178, 24, 43), (255, 220, 0)
 OVERLAY = "The fixed image is magenta and the moving one green, so what matches is grey."
 JACOBIAN = (
@@ -56,7 +50,7 @@ def sections(
 def _views(grid: Grid, through_mm: Array) -> dict[str, Grid]:
     middle, extent = grid.bounds_mm.mean(axis=0), np.ptp(grid.bounds_mm, axis=0) + grid.spacing_mm.min()
     views = {}
-    for name, (right, down) in PLANES.items():
+    for name, (right, down) in report.VIEWS.items():
         spanned = np.add(np.abs(right), np.abs(down)) > 0
         views[name] = report.plane(
             np.where(spanned, middle, through_mm), right, down, extent[spanned].max(), PIXELS
@@ -65,7 +59,7 @@ def _views(grid: Grid, through_mm: Array) -> dict[str, Grid]:
 
 
 def _inside(grid: Grid, view: Grid) -> Array:
-    return grid.contains(view.to_world(np.moveaxis(np.indices(view.shape), 0, -1)))[0]
+    return grid.contains(view.centres_mm())[0]
 
 
 def _window(image: Image) -> tuple[float, float]:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +18,7 @@ from medengine import (
     FileInput,
     Flag,
     Grid,
+    Image,
     ImageInput,
     InputError,
     Missing,
@@ -71,13 +70,14 @@ class Register(Pipeline):
     def run(self, case: Case) -> Result:
         given = case.inputs
         _check_call(given, case.settings)
-        case.runtime.torch_device()
-        fixed, moving = given.get("fixed"), given.get("moving")
         if "field" in given:
             transform = given["field"].transform.checked()
         else:
             masks = given.get("fixed_mask"), given.get("moving_mask")
             transform = case.register("registration", given["fixed"], given["moving"], *masks).checked()
+        # Every warp reads floats, so they are made once.
+        fixed, moving = given.get("fixed"), given.get("moving")
+        moving = moving and replace(moving, array=np.ascontiguousarray(moving.array, np.float32))
         grid = fixed.grid if fixed else transform.grid
         hashes = {key: value.sha256 for key, value in given.items() if hasattr(value, "sha256")}
         result = Registered(
@@ -85,17 +85,18 @@ class Register(Pipeline):
         )
         result.measurements = dict(transform.values)
         with case.timed("warping"):
-            _carry_images(case, transform, grid, result)
+            _carry_images(case, moving, transform, grid, result)
             _carry_landmarks(given, transform, grid, result)
         if fixed and moving:
             values, flags = judge(transform, fixed, moving, given.get("fixed_mask"))
             result.measurements |= values
             result.flags += [flag for flag in flags if flag.code not in {own.code for own in transform.flags}]
+        write = partial(io.write_transform, threads=case.runtime.threads)
         if "field" not in given:
-            result.files["displacement.nii.gz"] = partial(_write_field, transform, grid)
+            result.files["displacement.nii.gz"] = partial(write, transform, grid)
         if case.settings.inverse:
             back = _inverse(transform, given["moving"].grid)
-            result.files["inverse_displacement.nii.gz"] = partial(_write_field, back, given["moving"].grid)
+            result.files["inverse_displacement.nii.gz"] = partial(write, back, given["moving"].grid)
         result.report = partial(_sections, transform, grid, fixed, moving)
         return result
 
@@ -114,23 +115,23 @@ def _check_call(given: dict[str, Any], settings: RegisterSettings) -> None:
             )
     if given.keys() >= {"field", "fixed"}:
         saved, fixed = given["field"], given["fixed"]
-        corners = fixed.grid.to_world(list(itertools.product(*[(0, size - 1) for size in fixed.grid.shape])))
-        if not saved.transform.grid.contains(corners).all():
+        if not saved.transform.grid.contains(fixed.grid.corners_mm).all():
             raise InputError(
                 f"{saved.name}: the field ({saved.transform.grid.describe_extent()}) does not cover "
                 f"{fixed.source.name} ({fixed.grid.describe_extent()})"
             )
 
 
-def _carry_images(case: Case, transform: Transform, grid: Grid, result: Result) -> None:
-    if moving := case.inputs.get("moving"):
-        warped = result.images["warped"] = transform.warp(moving, grid, fill=np.nan)
+def _carry_images(case: Case, moving: Image | None, transform: Transform, grid: Grid, result: Result) -> None:
+    threads = case.runtime.threads
+    if moving:
+        warped = result.images["warped"] = transform.warp(moving, grid, fill=np.nan, threads=threads)
         if (outside := np.isnan(warped.array)).all():
             raise CaseFailed("nothing_in_common", "the transform leads to no part of the moving scan")
         warped.array[outside] = case.settings.fill
         result.measurements["covered_percent"] = 100 * (1 - np.count_nonzero(outside) / outside.size)
     if mask := case.inputs.get("mask") or case.inputs.get("moving_mask"):
-        result.images["mask"] = transform.warp(mask, grid)
+        result.images["mask"] = transform.warp(mask, grid, threads=threads)
         if mask.array.any() and not result.images["mask"].array.any():
             result.flags.append(Flag("mask_lost", "no part of the mask lands within the fixed scan"))
 
@@ -174,10 +175,6 @@ def _inverse(transform: Transform, grid: Grid) -> Transform:
         return transform.inverse or transform.inverted(coarse)
     except ValueError as error:
         raise CaseFailed("no_inverse", str(error)) from error
-
-
-def _write_field(transform: Transform, grid: Grid, path: Path) -> None:
-    io.write_displacement(transform.on(grid).displacement_mm, grid, path)
 
 
 def _sections(*what: Any) -> Iterable[Any]:

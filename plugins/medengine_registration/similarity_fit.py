@@ -168,12 +168,7 @@ def _points(mask: Image) -> Array:
 def _blurred(mask: Image, blur_mm: float) -> Image:
     """The mask with room around it. Where the image's edge cuts it, it is taken to go on."""
     spacing = mask.grid.spacing_mm
-    box = mask.nonzero_box()
-    assert box is not None
-    margins = np.ceil(5 * blur_mm / spacing).astype(int) + 1
-    part = mask[
-        tuple(slice(max(axis.start - by, 0), axis.stop + by) for axis, by in zip(box, margins, strict=True))
-    ]
+    part = mask[mask.nonzero_box(1, 5 * blur_mm) or ()]
     steps = (
         np.maximum(blur_mm / spacing // 2, 1).astype(int) if part.array.size > MAX_VOXELS else np.ones(3, int)
     )

@@ -5,13 +5,13 @@ import pytest
 
 from medengine import Case
 from medengine_prostate.alignment import align
-from medengine_prostate.preprocessing import SURROUNDINGS_MM, box_with_margin
+from medengine_prostate.preprocessing import surroundings
 from medengine_prostate.synthetic import generate_study
 
 
 def errors_mm(engine, study, glands):
     """By sequence, the mean distance over the gland from the true motion, and the method that was kept."""
-    job, box = engine.prepare("prostate"), box_with_margin(study.glands["t2"], SURROUNDINGS_MM)
+    job, box = engine.prepare("prostate"), surroundings(study.glands["t2"])
     case, gland = Case({}, job.settings, job.runtime, job.methods), study.glands["t2"][box]
     moving = {name: study.images[name] for name in ("adc", "dwi")}
     points, found = gland.grid.to_world(np.argwhere(gland.array)[::20]), {}

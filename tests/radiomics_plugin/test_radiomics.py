@@ -118,3 +118,21 @@ def test_without_the_library_it_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "radiomics", None)
     with pytest.raises(UsageError, match="pip install --no-build-isolation pyradiomics==3"):
         medengine.run("aorta", mask="never read.nii.gz", measurement="radiomics")
+
+
+@needs_library
+@given(st.integers(0, 10_000), st.floats(0.05, 0.9), st.tuples(*[st.floats(0.4, 5)] * 3))
+def test_shape_features_are_the_librarys_on_ragged_masks(seed, share, spacing):
+    from radiomics.featureextractor import RadiomicsFeatureExtractor
+
+    inside = np.random.default_rng(seed).random((6, 9, 7)) < share
+    inside[1, 1, 1] = inside[3, 4, 5] = True
+    labels = Labels(np.pad(inside, 2).astype(np.uint8), Grid.upright((10, 13, 11), spacing), {"rag": 1})
+    extractor = RadiomicsFeatureExtractor(additionalInfo=False)
+    extractor.disableAllFeatures()
+    extractor.enableFeatureClassByName("shape")
+    expected = extractor.execute(*[io.to_sitk(labels)] * 2)
+    ours = {
+        f"original_{name}": value for name, value in measure(labels).values["rag"]["features"]["mask"].items()
+    }
+    assert ours == pytest.approx({name: float(np.real(value)) for name, value in expected.items()}, abs=1e-6)

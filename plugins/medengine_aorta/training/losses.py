@@ -28,7 +28,9 @@ def soft_label_loss(logits: Tensor, target: Tensor, drawn: Tensor) -> Tensor:
     wanted, found = target.flatten(2)[sample, :, place].T.contiguous(), logs.exp()
     if not drawn.all():
         free = torch.cat([drawn.new_ones(len(drawn), 1), ~drawn], dim=1)[sample].T
-        wanted = torch.where(free, logs.detach().masked_fill(~free, -torch.inf).softmax(0) * wanted[0], wanted)
+        wanted = torch.where(
+            free, logs.detach().masked_fill(~free, -torch.inf).softmax(0) * wanted[0], wanted
+        )
     entropy = -(wanted * logs).sum() / voxels
     squares = (found.square() + wanted.square()).sum(1)
     # The constant keeps a patch that holds little or no aorta from dominating a step.

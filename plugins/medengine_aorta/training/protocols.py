@@ -1,4 +1,4 @@
-"""Other scanners and protocols: contrast, fat, kernel, streaks, thick slices, noise and a scan that ends early."""
+"""Other scanners and protocols: contrast, fat, kernel, streaks, thick slices, noise and a short scan."""
 
 import math
 

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from medengine import Array, Case, Image, Labels, Result, learning, ops
 from medengine_prostate.names import CLASSES, SEQUENCES
-from medengine_prostate.preprocessing import SURROUNDINGS_MM, as_labels, box_with_margin
+from medengine_prostate.preprocessing import as_labels, surroundings
 from medengine_prostate.segmenters import PatchNetworks
 from medengine_prostate.study import find_lesions
 from medengine_prostate.training.grades import lesion_classes
@@ -108,7 +108,7 @@ def _rerun(trial: learning.Trial, sequences: str, size: int | None) -> Mapping[s
     job = trial.job(**{"lesion_segmentation.sequences": sequences, "lesion_segmentation.patch_pixels": size})
     made = trial.result.images
     gland = as_labels(made["mask"])
-    box = box_with_margin(gland, SURROUNDINGS_MM)
+    box = surroundings(gland)
     images = {name: made.get(f"{name}_aligned") or trial.images[name][box] for name in trial.images}
     covered = np.ones(gland[box].grid.shape, bool)
     for name in made.keys() & CLASSES:

@@ -9,12 +9,11 @@ from medengine import Array, CaseFailed, Grid, Image, learning, ops
 from medengine_prostate import checks
 from medengine_prostate.names import SEQUENCES
 from medengine_prostate.preprocessing import (
-    SURROUNDINGS_MM,
     WINDOW_MM,
     Preprocessing,
     as_labels,
-    box_with_margin,
     centroid_mm,
+    surroundings,
     window,
 )
 from medengine_prostate.training.grades import lesion_classes
@@ -41,7 +40,7 @@ def prepare(inputs: Mapping[str, Any], preprocessing: Preprocessing) -> dict[str
         arrays[f"{name}_target"] = target[kept].clip(0, 1).astype(np.float16)
     if "lesions" not in inputs:
         return arrays
-    box, grid = box_with_margin(gland, SURROUNDINGS_MM), preprocessing.patch_grid(gland)
+    box, grid = surroundings(gland), preprocessing.patch_grid(gland)
     parts = {name: window(image, centre, WINDOW_MM) for name, image in images.items()}
     for name, part in (parts | {"t2": images["t2"][box], "gland": gland[box]}).items():
         arrays |= {name: part.array, f"{name}_affine": part.grid.affine}
