@@ -41,7 +41,7 @@ def tumour_patches(preprocessing: Preprocessing) -> Iterator[tuple[torch.Tensor,
 
 def fields(model: learning.Model) -> Iterator[dict[str, object]]:
     """Whether the fields, which nothing supervises, follow the tumour's motion."""
-    preprocessing = Preprocessing.of(model)
+    preprocessing = model.read("preprocessing", Preprocessing)
     patches = list(tumour_patches(preprocessing))
     true = np.array([motion for *_, motion in patches])
     for name in sorted({"late", "slow"} & model.card.architecture.keys()):

@@ -35,8 +35,6 @@ class Engine:
             raise UsageError(f"plugin={named} was given to a run of {pipeline.name}")
         chosen = self._choose_methods(pipeline, given)
         check_keys(given, _keys(pipeline, chosen))
-        if empty := [key for key, value in given.items() if isinstance(value, str) and not value.strip()]:
-            raise UsageError(f"{empty[0]}= has no value")
         runtime = pick(Runtime, given)
         runtime.check()
         owners = self.registry.owners

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -112,7 +113,7 @@ class Job:
         if result.report is None and not result.failed:
             from medengine.report import overview
 
-            result.report = lambda: overview(case.inputs, result)
+            result.report = partial(overview, case.inputs, Result(images=result.images))
         return result
 
     def wants_report(self, notable: bool) -> bool:

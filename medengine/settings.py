@@ -50,11 +50,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {kind} {name!r}; {hint}")
 
 
-def check_keys(values: Iterable[str], known: Iterable[str]) -> None:
+def check_keys(values: Mapping[str, Any], known: Iterable[str]) -> None:
+    """Refuse a key that does not exist, or that has no value."""
     names = set(known)
-    for key in values:
+    for key, value in values.items():
         if key not in names:
             raise unknown("setting", key, names)
+        if isinstance(value, str) and not value.strip():
+            raise UsageError(f"{key}= has no value")
 
 
 def pick(model: type[AnySettings], values: Mapping[str, Any], prefix: str = "") -> AnySettings:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medengine import curves, io, ops
+from medengine import curves, io, learning, ops
 from medengine.case import Case
 from medengine.engine import Engine
 from medengine.grid import Grid
@@ -70,7 +70,7 @@ def check_segmenter(method: type[Segmenter], images: Mapping[str, Image], **sett
         assert 0 <= image.array.min() <= image.array.max() <= 1 + 1e-5, f"{name}'s probabilities leave 0 to 1"
     assert found.labels.array.any(), f"{method.name} labelled nothing"
     first, second = found.labels.array > 0, ops.resample(again.labels, found.labels.grid).array > 0
-    dice = 2 * (first & second).sum() / (first.sum() + second.sum())
+    dice = learning.dice(first, second) or 0
     assert dice > 0.9, f"{method.name} depends on the order of the axes: Dice {dice:.2f} with itself"
     return found
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from medengine import io
 from medengine.cohort.folder import CohortFolder
-from medengine.cohort.stamps import digest
+from medengine.digests import digest
 from medengine.errors import InputError
 from medengine.io.folder import MANIFEST
 from medengine.job import Job

@@ -11,17 +11,10 @@ from filelock import FileLock, Timeout
 
 from medengine import io
 from medengine.errors import OutputError
+from medengine.io.files import output_errors
 
 SUMMARY, INDEX, REVIEWS = "summary.csv", "index.html", "reviews.csv"
 RERUN = "rerun"
-
-
-@contextmanager
-def output_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OutputError(f"{path}: cannot be written: {error.strerror or error}") from error
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from medengine import io
-from medengine.cohort.folder import CohortFolder, output_errors
+from medengine.cohort.folder import CohortFolder
 from medengine.errors import InputError, UsageError
-from medengine.io.files import writing
+from medengine.io.files import output_errors, writing
 
 COLUMNS = ("case", "patient", "patient_id", "study_uid", "date", "folder")
 

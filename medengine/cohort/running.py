@@ -21,10 +21,11 @@ from medengine.cohort.reviews import read_reviews
 from medengine.cohort.schedule import Schedule, chains
 from medengine.cohort.settings import CohortSettings
 from medengine.cohort.summary import publish
+from medengine.digests import digest
 from medengine.engine import Engine
 from medengine.errors import InputError, MedengineError, UsageError
+from medengine.io.case_lists import column_name
 from medengine.io.files import existing
-from medengine.io.tables import _column_name
 from medengine.job import Job
 from medengine.learning.progress import bar
 from medengine.pipeline import Pipeline
@@ -94,15 +95,13 @@ def _prepare(
     engine, own = Engine(plugins=plugins), CohortSettings.describe()
     common = {key: value for key, value in given.items() if key not in own}
     check_keys(given, [*own, "plugin", *engine.describe(plugin, **common), *_slot_names(common)])
-    if empty := [key for key in own if isinstance(given.get(key), str) and not given[key].strip()]:
-        raise UsageError(f"{empty[0]}= has no value")
     settings, job = pick(CohortSettings, given), engine.prepare(plugin, **common)
     if job.sources:
         raise UsageError(f"{min(job.sources)}= is for one case; with cases= it is a column of the list")
     if settings.scheduler and settings.workers:
         raise UsageError("workers= is for local processes; with scheduler= the cluster sets their number")
     out = CohortFolder(settings.out.expanduser().resolve())
-    return settings, job, Setup(plugin, plugins, common, stamps.digest(stamps.recipe(job)), out, Path.cwd())
+    return settings, job, Setup(plugin, plugins, common, digest(stamps.recipe(job)), out, Path.cwd())
 
 
 def _slot_names(values: dict[str, Any]) -> list[str]:
@@ -114,7 +113,7 @@ def _listed(source: Path, settings: CohortSettings, job: Job, setup: Setup) -> R
     """A list is checked before the output folder is made."""
     if source.is_dir() and not (source := source / "cases.csv").is_file():
         return None
-    carry = [_column_name(name.strip()) for name in (settings.carry or "").split(",") if name.strip()]
+    carry = [column_name(name.strip()) for name in (settings.carry or "").split(",") if name.strip()]
     return read_list(source, job.pipeline, dict(setup.values), carry)
 
 

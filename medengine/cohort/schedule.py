@@ -14,6 +14,7 @@ from medengine.cohort.executors import Executor
 from medengine.cohort.folder import CohortFolder
 from medengine.cohort.member import PRIOR, PRIOR_DATE, Member
 from medengine.cohort.orders import Order, Outcome
+from medengine.digests import digest
 from medengine.errors import OutputError
 from medengine.job import Job
 from medengine.result import Flag, Result
@@ -56,7 +57,7 @@ class Schedule:
 
     def __init__(self, chains: list[Chain], job: Job, out: CohortFolder) -> None:
         self._job, self._out = job, out
-        self._recipe, self._checked = stamps.digest(stamps.recipe(job)), out.checked_inputs()
+        self._recipe, self._checked = digest(stamps.recipe(job)), out.checked_inputs()
         self.entries: dict[str, Entry] = {}
         self.computed = 0
         self.ready = deque(step for chain in chains if (step := self._next_step(chain, 0)))

@@ -5,23 +5,19 @@ Neither can be searched for a date by someone who lacks the files, as a hash of 
 """
 
 import hashlib
-import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from medengine.cohort.member import Source
+from medengine.digests import digest
 from medengine.errors import MedengineError
 from medengine.io.companions import files_of
 from medengine.job import Job
 from medengine.pipeline import FileInput
 
 Files = Mapping[str, list[Path]]
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
 def recipe(job: Job) -> list[Any]:

@@ -15,7 +15,7 @@ from medengine.cohort.entry import Entry
 from medengine.cohort.folder import INDEX, REVIEWS, SUMMARY, CohortFolder
 from medengine.cohort.member import Member
 from medengine.cohort.reviews import Review, read_reviews
-from medengine.cohort.stamps import digest
+from medengine.digests import digest
 from medengine.io.files import writing
 
 Table = dict[str, list[Any]]

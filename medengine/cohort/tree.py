@@ -11,12 +11,13 @@ from medengine import io
 from medengine.cohort import pseudonyms
 from medengine.cohort.folder import CohortFolder
 from medengine.cohort.member import DATE, Member, Roster
-from medengine.cohort.stamps import digest, glance
+from medengine.cohort.stamps import glance
+from medengine.digests import digest
 from medengine.errors import InputError
+from medengine.io.case_lists import checked_id
 from medengine.io.dicom.headers import walk
 from medengine.io.files import listed
-from medengine.io.tables import _checked_id
-from medengine.io.volume import volume_suffix
+from medengine.io.volume import volume_stem
 from medengine.pipeline import FileInput, ImageInput, Pipeline
 
 NO_DICOM = (".csv", ".json", ".txt", ".md", ".html", ".bval", ".bvec", ".raw", ".zraw")
@@ -43,13 +44,12 @@ def find_in_folder(root: Path, pipeline: Pipeline, out: CohortFolder, key: Path 
     if not groups:
         names = listed([f"CASE_{name}.nii.gz" for name in _image_inputs(pipeline)])
         raise InputError(f"{root}: holds no DICOM study, and no image files such as {names}")
-    return Roster([Member(_checked_id(case, str(root)), sources) for case, sources in groups.items()], notes)
+    return Roster([Member(checked_id(case, str(root)), sources) for case, sources in groups.items()], notes)
 
 
 def _stem(file: Path) -> str:
     """Nothing, unless the file is a whole image."""
-    suffix = volume_suffix(file) or (".zip" if file.name.lower().endswith(".zip") else None)
-    return file.name[: -len(suffix)] if suffix else ""
+    return file.stem if file.suffix.lower() == ".zip" else volume_stem(file)
 
 
 def _image_inputs(pipeline: Pipeline) -> dict[str, ImageInput]:

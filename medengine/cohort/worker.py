@@ -21,6 +21,7 @@ from medengine.cohort.entry import STAMP, load_entry
 from medengine.cohort.member import PRIOR
 from medengine.cohort.orders import COMPUTING, READING, WAITING, WRITING, Order, Outcome, Setup
 from medengine.cohort.privacy import scrub
+from medengine.digests import digest
 from medengine.engine import Engine
 from medengine.errors import InputError, MedengineError, OutputError, UsageError
 from medengine.image import Image, Labels
@@ -39,7 +40,7 @@ class Worker:
             os.chdir(setup.directory)
         self._setup = setup
         self._engine = Engine(plugins=setup.plugins, **{"threads": threads, **setup.values})
-        if stamps.digest(stamps.recipe(self._engine.prepare(setup.plugin))) != setup.recipe:
+        if digest(stamps.recipe(self._engine.prepare(setup.plugin))) != setup.recipe:
             raise UsageError("a worker has another version of medengine, of a plugin or of a model")
         self._turns = {stage: threading.Lock() for stage in (READING, COMPUTING, WRITING)}
 
@@ -139,7 +140,7 @@ def _reason(error: Exception) -> tuple[str, str]:
 
 
 def _release_memory() -> None:
-    """Scans stay behind in reference cycles, and glibc keeps what is freed, so memory would creep up."""
+    """A plugin may leave scans in reference cycles, and glibc keeps what is freed."""
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

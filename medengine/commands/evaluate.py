@@ -2,14 +2,14 @@
 
 import sys
 
-from medengine.commands.terminal import print_table, start_engine, take_plugin
+from medengine.commands.terminal import plugin_key, print_table, start_engine, take_plugin
 from medengine.learning.evaluation import EvaluateSettings, evaluate, evaluate_keys
 from medengine.settings import with_config
 
 
 def describe(values: dict[str, str]) -> dict[str, str]:
     engine, given = start_engine(), with_config(values)
-    plugins = {"plugin": f"one of {', '.join(sorted(engine.registry.offers['recipe']))}"}
+    plugins = plugin_key(engine, "recipe")
     if "plugin" not in given:
         return plugins | EvaluateSettings.describe()
     return plugins | evaluate_keys(engine, engine.registry.find("recipe", given.pop("plugin")), given)

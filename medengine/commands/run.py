@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from medengine.cohort.settings import CohortSettings
-from medengine.commands.terminal import print_result, start_engine, take_plugin
+from medengine.commands.terminal import plugin_key, print_result, start_engine, take_plugin
 from medengine.result import Result
 from medengine.settings import with_config
 
@@ -17,7 +17,7 @@ MAX_REASONS = 10
 def describe(values: dict[str, str]) -> dict[str, str]:
     engine = start_engine()
     given = with_config(values)
-    plugins = {"plugin": f"one of {', '.join(sorted(engine.registry.offers['pipeline']))}"}
+    plugins = plugin_key(engine, "pipeline")
     keys = plugins | (engine.describe(given.pop("plugin"), **given) if "plugin" in given else {})
     return keys | CohortSettings.describe()
 

@@ -29,6 +29,10 @@ def take_plugin(values: dict[str, Any], known: Iterable[str]) -> str:
     return str(values.pop("plugin"))
 
 
+def plugin_key(engine: Engine, kind: str) -> dict[str, str]:
+    return {"plugin": f"one of {', '.join(sorted(engine.registry.offers[kind]))}"}
+
+
 def print_table(table: Table) -> None:
     from rich import box
     from rich.console import Console

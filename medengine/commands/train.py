@@ -1,13 +1,13 @@
 """`medengine train`."""
 
-from medengine.commands.terminal import print_table, start_engine, take_plugin
+from medengine.commands.terminal import plugin_key, print_table, start_engine, take_plugin
 from medengine.learning.calls import TrainSettings, train_keys
 from medengine.settings import with_config
 
 
 def describe(values: dict[str, str]) -> dict[str, str]:
     engine, given = start_engine(), with_config(values)
-    plugins = {"plugin": f"one of {', '.join(sorted(engine.registry.offers['recipe']))}"}
+    plugins = plugin_key(engine, "recipe")
     if "plugin" not in given:
         return plugins | TrainSettings.describe()
     recipe = engine.registry.find("recipe", given.pop("plugin"))

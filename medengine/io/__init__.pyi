@@ -1,3 +1,5 @@
+from .case_lists import CaseRow as CaseRow
+from .case_lists import read_case_list as read_case_list
 from .config import read_config as read_config
 from .dicom.studies import Study as Study
 from .dicom.studies import find_studies as find_studies
@@ -25,7 +27,5 @@ from .nifti import write_transform as write_transform
 from .results import read_result as read_result
 from .results import write_result as write_result
 from .structures import Structures as Structures
-from .tables import CaseRow as CaseRow
-from .tables import read_case_list as read_case_list
 from .tables import read_table as read_table
 from .tables import write_table as write_table

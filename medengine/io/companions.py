@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from medengine.io.volume import volume_suffix
+from medengine.io.volume import b_value_file, volume_suffix
 
 DETACHED = (".mhd", ".nhdr")
 MAX_HEADER_BYTES = 1 << 16
@@ -28,9 +28,7 @@ def files_of(source: Path | Sequence[Path], *, image: bool) -> list[Path]:
             named = _DATA_FILE.search(header.read(MAX_HEADER_BYTES))
         # Voxels may also be spread over a list or a pattern of files.
         return [source, data] if named and (data := source.parent / named[1]).is_file() else _beside(source)
-    from medengine.io.images import _b_value_file
-
-    return [source, *filter(None, [_b_value_file(source)])]
+    return [source, *filter(None, [b_value_file(source)])]
 
 
 def _beside(file: Path) -> list[Path]:

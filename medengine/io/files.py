@@ -71,15 +71,22 @@ def read_text(path: AnyPath) -> str:
 
 
 @contextmanager
+def output_errors(path: AnyPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"{path}: cannot be written: {error.strerror or error}") from error
+
+
+@contextmanager
 def writing(path: AnyPath) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
     draft = Path(path).with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    except OSError as error:
-        raise OutputError(f"{path}: cannot be written: {error.strerror or error}") from error
+        with output_errors(path):
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(path)
     finally:
         if draft.exists():
             draft.unlink()

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from medengine.errors import OutputError
+from medengine.io.files import output_errors
 
 MANIFEST = ".medengine.json"
 
@@ -63,16 +64,15 @@ def whole_folder(folder: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     draft = real.with_name(f".{real.name[:100]}.{secrets.token_hex(4)}.partial")
     former = draft.with_suffix(".replaced")
     try:
-        draft.mkdir(parents=True)
-        yield draft
-        _seal(draft)
-        check_replaceable(folder, inputs)
-        if real.exists():
-            shutil.copymode(real, draft)
-            real.rename(former)
-        draft.rename(real)
-    except OSError as error:
-        raise OutputError(f"{folder}: cannot be written: {error.strerror or error}") from error
+        with output_errors(folder):
+            draft.mkdir(parents=True)
+            yield draft
+            _seal(draft)
+            check_replaceable(folder, inputs)
+            if real.exists():
+                shutil.copymode(real, draft)
+                real.rename(former)
+            draft.rename(real)
     finally:
         if former.exists() and not real.exists():
             former.rename(real)

@@ -12,7 +12,7 @@ from medengine.errors import InputError, UsageError
 from medengine.image import Image
 from medengine.io.files import existing, read_text, reading
 from medengine.io.intensity import as_hounsfield, as_intensities, mend_ct
-from medengine.io.volume import Volume, noted, read_volume, volume_suffix
+from medengine.io.volume import Volume, b_value_file, noted, read_volume, volume_suffix
 
 
 def read_image(
@@ -68,7 +68,7 @@ def _one_frame(volume: Volume, origin: Any) -> Image:
     count, name = len(volume.frames), volume.source.name
     if count == 1:
         return Image(volume.frames[0], volume.grid, source=volume.source)
-    table = _b_value_file(origin) if isinstance(origin, Path) else None
+    table = b_value_file(origin) if isinstance(origin, Path) else None
     if table is None:
         raise InputError(
             f"{name}: holds {count} volumes or colour channels; give one, or for DWI put its .bval beside it"
@@ -81,9 +81,3 @@ def _one_frame(volume: Volume, origin: Any) -> Image:
     repairs = [f"averaged {len(highest)} volumes at the highest b-value"] if len(highest) > 1 else []
     source = noted(volume.source, *repairs, choices={"b_value": float(b_values.max())})
     return Image(highest.mean(axis=0, dtype=np.float32), volume.grid, source=source)
-
-
-def _b_value_file(path: Path) -> Path | None:
-    stem = path.name[: -len(volume_suffix(path) or "")]
-    beside = (path.with_name(stem + suffix) for suffix in (".bval", ".BVAL", ".bvals"))
-    return next((file for file in beside if file.is_file()), None)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +14,8 @@ from medengine.grid import Array, Grid
 from medengine.image import Image, Labels, Source
 from medengine.io.codings import from_numbers, values_in
 from medengine.io.files import existing, listed, reading
-from medengine.io.structures import Structures
-from medengine.io.volume import Segment, Volume, noted, read_volume, volume_suffix
+from medengine.io.structures import Structures, plain_name
+from medengine.io.volume import Segment, Volume, noted, read_volume, volume_stem, volume_suffix
 
 
 def read_labels(
@@ -81,7 +80,7 @@ def _only_frame(volume: Volume) -> Image:
 
 def _from_folder(folder: Path, files: list[Path], structures: Structures, label: str | None) -> Labels:
     """A folder with a binary file per structure, as TotalSegmentator writes."""
-    stems = [file.name[: -len(volume_suffix(file) or "")] for file in files]
+    stems = [volume_stem(file) for file in files]
     segments = [Segment(stem, number) for number, stem in enumerate(stems, start=1)]
     chosen = _choose(segments, structures, label, folder, take_lone=False)
     only = Structures({structures.main: ()})
@@ -99,10 +98,6 @@ def _from_folder(folder: Path, files: list[Path], structures: Structures, label:
     return _paint(chosen, lambda segment: masks[segment].array.view(bool), structures, first.grid, source)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
-
-
 def _choose(
     segments: Sequence[Segment],
     structures: Structures,
@@ -116,7 +111,9 @@ def _choose(
         numbered = dict(enumerate(segments, start=1))
 
     def called(*aliases: str) -> list[Segment]:
-        matches = ([part for part in segments if _plain(part.name) == _plain(alias)] for alias in aliases)
+        matches = (
+            [part for part in segments if plain_name(part.name) == plain_name(alias)] for alias in aliases
+        )
         return next(filter(None, matches), [])
 
     def one(text: str) -> list[Segment]:

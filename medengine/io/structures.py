@@ -1,6 +1,7 @@
 """How a plugin says which structures it wants from a mask."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -37,3 +38,8 @@ class Structures:
     def value_of(self, name: str) -> int:
         """The structure's value in the labels that `read_labels` returns."""
         return list(self.names).index(name) + 1
+
+
+def plain_name(name: str) -> str:
+    """How names are compared: `Left Carotid` is `left_carotid`."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")

@@ -42,6 +42,16 @@ def volume_suffix(path: Path) -> str | None:
     return next((end for end in (*NIFTI_SUFFIXES, *ITK_READERS) if path.name.lower().endswith(end)), None)
 
 
+def volume_stem(path: Path) -> str:
+    """A volume's name without its suffix; nothing for any other file."""
+    return path.name[: -len(volume_suffix(path) or "")]
+
+
+def b_value_file(path: Path) -> Path | None:
+    beside = (path.with_name(volume_stem(path) + suffix) for suffix in (".bval", ".BVAL", ".bvals"))
+    return next((file for file in beside if file.is_file()), None)
+
+
 def checked_grid(shape: tuple[int, ...], affine: Array, name: object) -> Grid:
     """The grid of a header, if a patient could have been scanned on it."""
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from filelock import FileLock
 
-from medengine import io
+from medengine import digests, io
 from medengine.errors import CaseFailed, InputError
 from medengine.grid import Array
 from medengine.io.files import listed, reading
@@ -54,7 +53,7 @@ class Prepared(Mapping[str, Array]):
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:DIGEST_LENGTH]
+    return digests.digest(value, DIGEST_LENGTH)
 
 
 def content(path: Path) -> list[str]:

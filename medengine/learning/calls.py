@@ -103,7 +103,6 @@ def check_call(engine: Engine, plugin: str, values: Mapping[str, Any]) -> Call:
             raise unknown("preset", str(preset), recipe.presets)
         given = {**recipe.presets[preset], **given}
     check_keys(given, train_keys(engine, recipe, given))
-    check_not_empty(given)
     options = pick(TrainSettings, given)
     own = TrainSettings.model_fields
     job = engine.prepare(reader(recipe), **{key: value for key, value in given.items() if key not in own})
@@ -115,11 +114,6 @@ def check_call(engine: Engine, plugin: str, values: Mapping[str, Any]) -> Call:
         raise UsageError(f"blend_model={options.blend_model}: model= was not fine-tuned from it")
     command = _command(plugin, values, job)
     return Call(recipe(job.settings, start), options, job, command, ancestor if options.blend else None)
-
-
-def check_not_empty(given: Mapping[str, Any]) -> None:
-    if empty := [key for key, value in given.items() if isinstance(value, str) and not value.strip()]:
-        raise UsageError(f"{empty[0]}= has no value")
 
 
 def _command(plugin: str, values: Mapping[str, Any], job: Job) -> str:

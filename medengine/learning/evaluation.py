@@ -17,7 +17,7 @@ from medengine.engine import Engine
 from medengine.errors import InputError
 from medengine.learning import progress
 from medengine.learning.cache import scan_digest
-from medengine.learning.calls import check_not_empty, pipeline_keys
+from medengine.learning.calls import pipeline_keys
 from medengine.learning.examples import Example, check_files, find_examples
 from medengine.learning.metrics import estimate
 from medengine.learning.models import CARD, Model
@@ -64,7 +64,6 @@ def evaluate(plugin: str, /, *, plugins: Iterable[object] = (), **values: Any) -
     engine, given = Engine(plugins=plugins), with_config(values)
     kind: type[Recipe] = engine.registry.find("recipe", plugin)
     check_keys(given, evaluate_keys(engine, kind, given))
-    check_not_empty(given)
     options, recipe = pick(EvaluateSettings, given), kind(pick(kind.EvaluationSettings, given))
     own = EvaluateSettings.describe() | kind.EvaluationSettings.describe()
     scorer = Scorer(engine, recipe, {key: value for key, value in given.items() if key not in own})

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from medengine import io
 from medengine.errors import InputError
 from medengine.io.files import existing, listed, read_text, reading
-from medengine.io.labels import _plain
-from medengine.io.volume import volume_suffix
+from medengine.io.structures import plain_name
+from medengine.io.volume import volume_stem, volume_suffix
 
 if TYPE_CHECKING:
     from medengine.io import Structures
@@ -110,7 +110,7 @@ def read_dataset(folder: Path, recipe: Recipe) -> list[Example]:
 def _volumes(folder: Path) -> dict[str, Path]:
     """By name without suffix. The Decathlon's archives hold hidden copies, which are no images."""
     files = [file for file in sorted(existing(folder).glob("[!.]*")) if volume_suffix(file)]
-    return {file.name[: -len(volume_suffix(file) or "")]: file.absolute() for file in files}
+    return {volume_stem(file): file.absolute() for file in files}
 
 
 def structure_codes(
@@ -118,9 +118,11 @@ def structure_codes(
 ) -> dict[int, str]:
     """Which value is which structure. `labels` maps values to names, or names to one value or several."""
     pairs = [(str(value), key) if key.isdecimal() else (key, value) for key, value in labels.items()]
-    known = {_plain(alias): name for name, aliases in structures.names.items() for alias in (name, *aliases)}
+    known = {
+        plain_name(alias): name for name, aliases in structures.names.items() for alias in (name, *aliases)
+    }
     values = [
-        (_plain(name), int(str(value)))
+        (plain_name(name), int(str(value)))
         for name, region in pairs
         for value in (region if isinstance(region, list) else [region])
     ]

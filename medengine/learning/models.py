@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 CARD = "card.json"
 WEIGHTS = "weights.safetensors"
 
+AnyModel = TypeVar("AnyModel", bound=BaseModel)
 AnyModule = TypeVar("AnyModule", bound="nn.Module")
 
 
@@ -71,6 +72,14 @@ class Model:
     def provenance(self) -> dict[str, Any]:
         mark = {"demo_model": True} if self.card.demo else {}
         return {"model": self.card.name, "model_sha256": self.sha256, **mark}
+
+    def read(self, part: Literal["preprocessing", "notes"], kind: type[AnyModel]) -> AnyModel:
+        """A part of the card, checked against the plugin's own class for it."""
+        try:
+            return kind.model_validate(getattr(self.card, part))
+        except ValidationError as error:
+            key = ".".join(map(str, error.errors()[0]["loc"]))
+            raise InputError(f"{self.folder}: the card's {part} has a wrong {key}") from None
 
     def load(self, name: str, build: Callable[[Mapping[str, Any]], AnyModule]) -> AnyModule:
         """The network `name`, made by `build` from its entry in the card's architecture, with its weights."""

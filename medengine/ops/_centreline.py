@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, ndimage
@@ -31,9 +31,6 @@ class Centreline:
     """Where side branches leave; `sweep` takes it."""
     branches_mm: tuple[Array, ...] = ()
     """Points within each side branch that was found in the mask itself."""
-
-    def reversed(self) -> Centreline:
-        return replace(self, points_mm=self.points_mm[::-1])
 
 
 def centreline(

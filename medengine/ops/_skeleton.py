@@ -31,7 +31,6 @@ class Skeleton:
     """The inscribed radius at each point of the trunk."""
     branches_mm: list[Array]
     """For each side branch, the centres of its voxels that are clear of the trunk."""
-    step_mm: float
 
 
 def skeleton(surface: Surface, threads: int | None = None) -> Skeleton:
@@ -57,7 +56,7 @@ def skeleton(surface: Surface, threads: int | None = None) -> Skeleton:
     girth = np.minimum(depth, np.quantile(depth, 0.9)) ** 2
     first_end = _heaviest_path(graph, int(depth.argmax()), points, girth)[0]
     trunk = _heaviest_path(graph, first_end, points, girth)
-    return Skeleton(points[trunk], depth[trunk], _side_branches(graph, trunk[::2], points, depth), step_mm)
+    return Skeleton(points[trunk], depth[trunk], _side_branches(graph, trunk[::2], points, depth))
 
 
 def _steps(inside: Array, voxels: Array) -> sparse.csr_array:

@@ -48,16 +48,6 @@ class Profile:
     def __getitem__(self, rows: slice | Array) -> Profile:
         return Profile(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    @classmethod
-    def joined(cls, parts: Sequence[Profile]) -> Profile:
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
-
-    @classmethod
-    def unmeasured(cls, points_mm: Array) -> Profile:
-        return _unpack(
-            points_mm, curves.frames(points_mm), np.full((len(points_mm), native.SECTION_FLOATS), np.nan)
-        )
-
     def without(self, rows: Array) -> Profile:
         """A copy whose sizes are NaN in the given rows."""
         sizes = [getattr(self, field.name).copy() for field in fields(self)[2:]]

@@ -45,9 +45,10 @@ class Fault:
 
 def checked(
     workup: Workup, ct: Image | None, probability: Image | None, trust_shape: bool
-) -> tuple[Workup, list[Flag]]:
-    """The work-up without the sections that are known to be wrong, and a flag for each fault."""
-    flags, reasons = [], workup.reasons.copy()
+) -> tuple[Workup, dict[Flag, Array]]:
+    """The work-up without the sections that are known to be wrong, and each fault's flag with its rows."""
+    flags: dict[Flag, Array] = {}
+    reasons = workup.reasons.copy()
     thoracic = np.zeros(len(workup.profile), bool)
     thoracic[workup.first : workup.last + 1] = True
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
@@ -63,7 +64,7 @@ def checked(
             message = (
                 f"{workup.place(int(np.median(rows)))} {fault.text}{_extent(workup.profile, rows, fault)}"
             )
-            flags += [Flag(fault.code, message)] if matters and not known else []
+            flags |= {Flag(fault.code, message): rows} if matters and not known else {}
             if fault.withhold:
                 reasons[run] = np.where(reasons[run] == "", message, reasons[run])
     return replace(workup, profile=workup.profile.without(reasons != ""), reasons=reasons), flags

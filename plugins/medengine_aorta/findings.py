@@ -16,8 +16,8 @@ ADJACENT_MM = 60
 LEAST_NECK_MM = 12
 
 
-def findings(workup: Workup, limits: Thresholds) -> Iterator[Finding]:
-    """One per segment at most. An incomplete segment has no maximum, but what was measured of it counts."""
+def findings(workup: Workup, limits: Thresholds) -> Iterator[tuple[Finding, int]]:
+    """At most one per segment, with its row. Of an incomplete segment, what was measured counts."""
     diameters = workup.profile.max_diameter_mm
     for name, span in workup.spans.items():
         if not np.isfinite(diameters[span]).any():
@@ -30,12 +30,15 @@ def findings(workup: Workup, limits: Thresholds) -> Iterator[Finding]:
         if widest >= aneurysm:
             surgical = name == "ascending" and widest >= limits.surgical_mm
             also = f"; the usual surgical threshold is {limits.surgical_mm:g} mm" if surgical else ""
-            yield Finding("aneurysm", name, f"Aneurysm: {size} (from {aneurysm:g} mm{also})")
+            yield Finding("aneurysm", name, f"Aneurysm: {size} (from {aneurysm:g} mm{also})"), row
         elif ratio >= limits.ratio:
             size = f"{diameters[peak]:.1f} mm in {workup.place(peak)}"
-            yield Finding("aneurysm", name, f"Aneurysm: {size}, {ratio:.2f} times the adjacent {neck:.1f} mm")
+            yield (
+                Finding("aneurysm", name, f"Aneurysm: {size}, {ratio:.2f} times the adjacent {neck:.1f} mm"),
+                peak,
+            )
         elif widest >= dilated:
-            yield Finding("dilated", name, f"Dilated: {size} (from {dilated:g} mm)")
+            yield Finding("dilated", name, f"Dilated: {size} (from {dilated:g} mm)"), row
 
 
 def _largest_ratio(workup: Workup, segment: str) -> tuple[float, int, float]:

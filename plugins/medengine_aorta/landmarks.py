@@ -34,10 +34,6 @@ class Landmark:
     point_mm: Array
     method: str
 
-    @property
-    def is_fallback(self) -> bool:
-        return self.method.startswith("fallback")
-
 
 @dataclass
 class Landmarks:

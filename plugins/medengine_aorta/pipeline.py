@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,6 @@ class Aorta(Pipeline):
         if "dicom" in case.settings.export:
             io.check_dicom_export(case.inputs.get("input"))
         found = survey(case)
-        found.result.files |= writers(found)
-        found.result.report = lambda: _sections(found)
-        return found.result
+        files = found.result.files | writers(found)
+        # A new result, since one that led back to itself would keep its scans in memory after use.
+        return replace(found.result, files=files, report=lambda: _sections(found))

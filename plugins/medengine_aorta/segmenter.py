@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 import medengine
 from medengine import Image, InputError, Labels, Runtime, Segmentation, Segmenter, learning
@@ -37,7 +37,7 @@ class Network(Segmenter):
     def __init__(self, settings: Any, runtime: Runtime) -> None:
         super().__init__(settings, runtime)
         self.model = learning.Model(settings.model or BUNDLED, "aorta")
-        self.preprocessing = preprocessing_of(self.model)
+        self.preprocessing = self.model.read("preprocessing", Preprocessing)
         labels, classes = self.model.card.labels, self.model.card.architecture.get(NETWORK, {}).get("classes")
         if (
             "aorta" not in labels
@@ -80,14 +80,6 @@ def as_segmentation(probabilities: Mapping[str, Image]) -> Segmentation:
         labels[share > highest] = value
         highest = np.maximum(highest, share)
     return Segmentation(Labels(labels, aorta.grid, LABELS), probabilities)
-
-
-def preprocessing_of(model: learning.Model) -> Preprocessing:
-    try:
-        return Preprocessing.model_validate(model.card.preprocessing)
-    except ValidationError as error:
-        key = error.errors()[0]["loc"][0]
-        raise InputError(f"{model.folder}: the card's preprocessing has a wrong {key}") from None
 
 
 def classify(network: Any, preprocessing: Preprocessing, hu: Tensor) -> Tensor:

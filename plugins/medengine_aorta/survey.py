@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,8 @@ from medengine import (
     Array,
     Case,
     CaseFailed,
+    Finding,
+    Flag,
     Image,
     Labels,
     Missing,
@@ -41,6 +44,8 @@ class Survey:
     workup: Workup
     prior_diameters_mm: Array | None
     """At each row of the thoracic profile."""
+    flagged_rows: Mapping[Flag, Array]
+    finding_rows: Mapping[Finding, int]
 
 
 def survey(case: Case) -> Survey:
@@ -70,8 +75,12 @@ def survey(case: Case) -> Survey:
     with case.timed("workup"):
         workup, flags = checks.checked(workup, ct, probability, case.settings.trust_shape)
         result.flags += [*flags, *checks.input_flags(workup, scan, given_mask=mask is not None)]
+        finding_rows = dict(findings(workup, case.settings.thresholds))
+        result.findings += finding_rows
         prior = _fill(result, workup, case)
-    return Survey(case, result, workup, prior)
+    # The exports say whether the result needs review, so they must know of the methods' flags too.
+    result.flags += case.flags
+    return Survey(case, result, workup, prior, flags, finding_rows)
 
 
 def _lungs_if_any(ct: Image | None) -> Labels | None:
@@ -95,6 +104,7 @@ def _with_chosen_measurement(case: Case, workup: Workup, result: Result) -> Work
     """Another method's values go beside the sweep's. Its sections, if it takes any, replace ours."""
     method, course, ct = case.methods["measurement"], workup.course, case.inputs.get("input")
     if type(method) is Sweep:
+        # The landmarks needed the sweep already.
         case.seconds["measurement"] = case.seconds.pop("sweep")
         return workup
     segmentation = Segmentation(result.images["mask"], centrelines={"aorta": course.line})  # type: ignore[arg-type]
@@ -129,7 +139,6 @@ def _fill(result: Result, workup: Workup, case: Case) -> Array | None:
             if mark
             else Missing(marks.missing[name])
         )
-    result.findings += findings(workup, settings.thresholds)
     result.tables["profile"] = workup.table()
     if marks.found:
         result.files[corrections.FILE] = functools.partial(corrections.write_corrections, marks.found)

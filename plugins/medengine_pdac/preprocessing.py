@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from medengine import Array, Grid, Image, InputError, Runtime, Settings, learning, ops
+from medengine import Array, Grid, Image, Runtime, Settings, ops
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,14 +24,6 @@ class Preprocessing(Settings):
     mean_hu: float
     """Of the training scans after clipping. A scan's own would change with its field of view."""
     sd_hu: float = Field(gt=0)
-
-    @classmethod
-    def of(cls, model: learning.Model) -> Preprocessing:
-        try:
-            return cls.model_validate(model.card.preprocessing)
-        except ValidationError as error:
-            key = error.errors()[0]["loc"][0]
-            raise InputError(f"{model.folder}: the card's preprocessing has a wrong {key}") from None
 
     def normalised(self, hu: Tensor) -> Tensor:
         return (hu - self.mean_hu) / self.sd_hu

@@ -45,7 +45,7 @@ class Alignment(Segmenter):
     def __init__(self, settings: Any, runtime: Runtime) -> None:
         super().__init__(settings, runtime)
         self.model = learning.Model(settings.model or BUNDLED, "pdac")
-        self.preprocessing = Preprocessing.of(self.model)
+        self.preprocessing = self.model.read("preprocessing", Preprocessing)
         card = self.model.card
         self.held = [name for name in NETWORKS if name in card.architecture]
         if not self.held or "pancreas" not in card.labels or not card.labels.items() <= LABELS.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,8 +64,8 @@ def work_up(case: Case) -> Result:
     result.tables.update(measured.tables)
     result.settle()
     result.summary = report.summary(result.measurements, case.inputs.get("truth"))
-    result.report = lambda: report.sections(
-        phases.images, found.labels, members, pieces[0], result.measurements
+    result.report = partial(
+        report.sections, phases.images, found.labels, members, pieces[0], result.measurements
     )
     return result
 

@@ -13,7 +13,6 @@ import medengine
 from medengine import (
     Flag,
     Image,
-    InputError,
     Labels,
     Runtime,
     Segmentation,
@@ -45,18 +44,12 @@ class Notes(medengine.Settings):
     untrained: dict[str, list[str]]
 
 
-def read_card(model: learning.Model) -> tuple[Preprocessing, Notes]:
-    try:
-        return Preprocessing.model_validate(model.card.preprocessing), Notes.model_validate(model.card.notes)
-    except ValueError:
-        raise InputError(f"{model.folder}: the card's preprocessing or notes are not this plugin's") from None
-
-
 class Trained(Segmenter):
     def __init__(self, settings: Any, runtime: Runtime) -> None:
         super().__init__(settings, runtime)
         self.model = learning.Model(settings.model or BUNDLED, "prostate")
-        self.preprocessing, self.notes = read_card(self.model)
+        self.preprocessing = self.model.read("preprocessing", Preprocessing)
+        self.notes = self.model.read("notes", Notes)
         self._networks: dict[str, nn.Module] = {}
 
     def provenance(self) -> dict[str, Any]:

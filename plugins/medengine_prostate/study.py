@@ -52,8 +52,8 @@ def examine(case: Case) -> Result:
     result.summary = findings.summary(result.measurements, case.inputs.get("truth"))
     result.images |= {f"{name}_aligned": one.image for name, one in aligned.items()}
     result.images |= {name: _on_whole(image, box, t2.grid) for name, image in findings.maps(found).items()}
-    result.report = functools.partial(pages.sections, result, images, found)
-    return result
+    result.settle()
+    return replace(result, report=functools.partial(pages.sections, result, images, found))
 
 
 def _gland(case: Case) -> Labels:

@@ -109,6 +109,18 @@ def test_branches_that_the_labels_lack_are_not_penalised():
         assert (logits.grad.abs().max() > 1e-6) == moves
 
 
+def test_skipping_sure_background_hardly_changes_the_loss(monkeypatch):
+    torch.manual_seed(0)
+    target = torch.zeros(2, 5, 8, 8, 8)
+    target[:, 0], target[0, :2, :2] = 1, 0.5
+    logits = torch.randn_like(target) + 12 * target
+    logits[1, 1, 0] = 14
+    drawn = torch.ones(2, 4, dtype=torch.bool)
+    quick = soft_label_loss(logits, target, drawn)
+    monkeypatch.setattr("medengine_aorta.training.losses.SURE_LOGIT", torch.inf)
+    assert 0 < soft_label_loss(logits, target, drawn) - quick < 1e-3
+
+
 def test_hybrid_focal_loss_by_hand():
     found, target = torch.tensor([0.8, 0.4]), torch.tensor([1.0, 0.0])
     logits, classes = (torch.stack([1 - part, part]).view(1, 2, 1, 1, 2) for part in (found, target))

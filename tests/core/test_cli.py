@@ -99,7 +99,12 @@ def test_plugins_lists_methods_and_back_ends(capsys):
 
 
 @pytest.mark.parametrize(
-    ("call", "absent"), [(["--help"], "numpy"), (["run", "plugin=aorta", "mask={}"], "torch")]
+    ("call", "absent"),
+    [
+        (["--help"], "numpy"),
+        (["run", "plugin=aorta", "mask={}"], "torch"),
+        (["register", "registration=shape", "fixed={}", "moving={}", "out={}.moved"], "torch"),
+    ],
 )
 def test_heavy_imports_stay_off_light_paths(mask, call, absent):
     words = [word.format(mask) for word in call]

@@ -65,6 +65,16 @@ def test_damaged_file_fails_only_its_own_study(tmp_path):
         read_image(broken.files)
 
 
+def test_a_folder_of_nothing_but_damaged_files_is_a_study_that_fails(tmp_path):
+    folder_of(slices(FIRST), tmp_path / "a")
+    for file in folder_of(slices(SECOND, 2, PatientID="Z"), tmp_path / "b").iterdir():
+        file.write_bytes(file.read_bytes()[:400])
+    broken, whole = find_studies(tmp_path)
+    assert_same(read_image(whole.files), FIRST)
+    with pytest.raises(InputError, match="truncated"):
+        read_image(broken.files)
+
+
 EARLY, LATE = list(range(1, 9)), list(range(9, 17))
 
 

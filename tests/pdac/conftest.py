@@ -1,8 +1,6 @@
-import json
-import shutil
-
 import pytest
 
+from demo_models import without_demo_mark
 from medengine_pdac.segmenter import BUNDLED
 from medengine_pdac.synthetic import generate
 
@@ -14,8 +12,4 @@ def abdomen():
 
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
-    """The bundled weights without their mark, so that they take generated scans as input."""
-    folder = shutil.copytree(BUNDLED, tmp_path_factory.mktemp("pdac") / "model")
-    card = json.loads((folder / "card.json").read_bytes())
-    (folder / "card.json").write_text(json.dumps(card | {"demo": False}))
-    return folder
+    return without_demo_mark(BUNDLED, tmp_path_factory.mktemp("pdac"))

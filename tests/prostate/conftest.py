@@ -1,20 +1,14 @@
-import json
-import shutil
-
 import pytest
 
 import medengine
+from demo_models import without_demo_mark
 from medengine_prostate.segmenters import BUNDLED
 from medengine_prostate.synthetic import generate_study
 
 
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
-    """The bundled model without its demo mark."""
-    folder = shutil.copytree(BUNDLED, tmp_path_factory.mktemp("prostate") / "model")
-    card = json.loads((folder / "card.json").read_text())
-    (folder / "card.json").write_text(json.dumps(card | {"demo": False}))
-    return folder
+    return without_demo_mark(BUNDLED, tmp_path_factory.mktemp("prostate"))
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from medengine import Grid, Labels, Transform, ops
+from medengine import Grid, Labels, Transform, io, ops
 from medengine import transform as module
 
 
@@ -48,6 +48,15 @@ def test_slabs_leave_no_seams(moving, truth, fixed, monkeypatch):
     monkeypatch.setattr(module, "SLAB_VOXELS", 7000)
     assert np.abs(truth.warp(moving, fixed.grid).array - fixed.array).max() < 0.05
     assert np.array_equal(truth.jacobian().array, whole)
+
+
+def test_a_written_transform_is_its_field_to_the_nearest_micrometre(truth, fixed, tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "SLAB_VOXELS", 7000)
+    io.write_transform(truth, fixed.grid, tmp_path / "field.nii.gz")
+    vectors, grid = io.read_displacement(tmp_path / "field.nii.gz")
+    centres = fixed.grid.centres_mm()
+    assert grid.matches(fixed.grid)
+    assert np.abs(centres + vectors - truth.to_moving(centres)).max() < 0.0006
 
 
 def test_the_inverse_undoes_a_smooth_field(truth, fixed):

@@ -42,6 +42,7 @@ def find_studies(folder: AnyPath) -> list[Study]:
     """The studies with images below a folder, by patient and date.
 
     A file too damaged to name its study goes with the others in its folder, so that only their case fails.
+    A folder of nothing but such files is a study of its own, which fails when it is read.
     """
     root = existing(folder)
     if not root.is_dir():
@@ -52,7 +53,8 @@ def find_studies(folder: AnyPath) -> list[Study]:
             try:
                 header = read_header(file)
             except InputError:
-                damaged[file.parent].append(file)
+                if file.name.upper() != "DICOMDIR":
+                    damaged[file.parent].append(file)
                 continue
             if header is None or text(header.dataset, "Modality") in NOT_SCANS:
                 continue
@@ -68,6 +70,10 @@ def find_studies(folder: AnyPath) -> list[Study]:
             file for parent in sorted({file.parent for file in found}) for file in damaged.get(parent, ())
         ]
         studies.append(Study(key[0], key[1], dates[key], (*found, *beside)))
+    claimed = {file.parent for found in files.values() for file in found}
+    studies += [
+        Study("", "", None, tuple(found)) for parent, found in damaged.items() if parent not in claimed
+    ]
     return sorted(studies, key=lambda study: (study.patient_id, study.date or datetime.date.min, study.files))
 
 

@@ -23,4 +23,6 @@ def sections(survey: Survey) -> Iterator[report.Section]:
     yield report.Section("Along the vessel", along.explorer(scene))
     yield report.Section("Cross-sections", cuts.gallery(scene))
     yield report.Section("Outlines", outlines.gallery(scene))
-    yield report.Section("Details", fill("details.html", tables=numbers.tables(survey.result)))
+    yield report.Section(
+        "Details", fill("details.html", tables=numbers.tables(survey.result, survey.case.settings.thresholds))
+    )

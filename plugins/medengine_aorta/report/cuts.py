@@ -41,7 +41,7 @@ def sizes(scene: Scene, row: int) -> list[str]:
 
 
 def gallery(scene: Scene) -> Markup:
-    flagged = {place.row: place for place, _ in scene.flagged}
+    flagged = {place.row: place for place in scene.flagged}
     places = [*scene.positions, *scene.widest, *list(flagged.values())[:MOST_FLAGS]]
     if not places:
         places = [Place(int(row), "section") for row in np.quantile(scene.rows, (0.2, 0.4, 0.6, 0.8))]

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from medengine import Result, report
 from medengine_aorta.report.scene import spoken
+from medengine_aorta.settings import Thresholds
 
 SEGMENT_COLUMNS = {
     "max_diameter_mm": "widest, mm",
@@ -46,11 +47,11 @@ def facts(result: Result) -> list[str]:
     return said
 
 
-def tables(result: Result) -> list[tuple[str, Markup]]:
-    return [(title, report.table(columns)) for title, columns in _tables(result)]
+def tables(result: Result, limits: Thresholds) -> list[tuple[str, Markup]]:
+    return [(title, report.table(columns)) for title, columns in _tables(result, limits)]
 
 
-def _tables(result: Result) -> Iterator[tuple[str, dict[str, list[Any]]]]:
+def _tables(result: Result, limits: Thresholds) -> Iterator[tuple[str, dict[str, list[Any]]]]:
     values = result.measurements
     segments = {name: _with_bound(one) for name, one in (values["segments"] | {"whole": values}).items()}
     yield "Segments", _columns("segment", segments, SEGMENT_COLUMNS)
@@ -63,7 +64,7 @@ def _tables(result: Result) -> Iterator[tuple[str, dict[str, list[Any]]]]:
             _columns("place", {name: _tenths(row) for name, row in rows.items() if row}, GROWTH_COLUMNS),
         )
     if any(values["indexes"][name] is not None for name in INDEXES):
-        yield "Size of the ascending aorta for the body", _indexes(result)
+        yield "Size of the ascending aorta for the body", _indexes(values["indexes"], limits)
     for method, found in values.items():
         if method not in OWN_GROUPS and isinstance(found, dict):
             yield from _other_method(method, found, values)
@@ -92,13 +93,12 @@ def _columns(kind: str, rows: Mapping[str, Any], titles: Mapping[str, str]) -> d
     return {kind: list(map(spoken, rows)), **columns}
 
 
-def _indexes(result: Result) -> dict[str, list[Any]]:
-    values, limits = result.measurements["indexes"], result.provenance["settings"]["thresholds"]
+def _indexes(values: Mapping[str, Any], limits: Thresholds) -> dict[str, list[Any]]:
     return {
         "index": list(INDEXES.values()),
         "value": [values[name] for name in INDEXES],
         "risk steps reached": [values[f"{name.partition('_')[0]}_index_risk_step"] for name in INDEXES],
-        "steps at": [limits[name] for name in INDEXES],
+        "steps at": [getattr(limits, name) for name in INDEXES],
     }
 
 

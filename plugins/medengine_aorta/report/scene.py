@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +18,6 @@ SOFT_TISSUE_HU = (-160.0, 240.0)
 # Shows a mask as mid grey on black.
 MASK_WINDOW = (0.0, 2.2)
 LEAST_FIELD_MM = 64
-# How `Workup.place` and the checks name a stretch in a flag or a finding.
-PLACE, EXTENT = re.compile(r"at s = (-?\d+) mm"), re.compile(r", over (\d+) mm")
 
 
 def fill(template: str, /, **values: Any) -> Markup:
@@ -103,29 +100,22 @@ class Scene:
                 row = span.start + int(np.nanargmax(self.profile.max_diameter_mm[span]))
                 whole = result.measurements["segments"][name]["max_diameter_mm"] is not None
                 places[row] = Place(row, f"widest {'' if whole else 'measured '}{name}", f"segments.{name}")
-        for finding in result.findings:
-            if (named := self._row_in(finding.message)) is not None:
-                places.setdefault(named, Place(named, f"{spoken(finding.code)}, {finding.where}"))
+        for finding, row in self.survey.finding_rows.items():
+            places.setdefault(row, Place(row, f"{spoken(finding.code)}, {finding.where}"))
         return list(places.values())
 
     @functools.cached_property
-    def flagged(self) -> list[tuple[Place, str]]:
-        """The place and the message of each flag that names one."""
+    def flagged(self) -> list[Place]:
+        """The middle of each flagged stretch."""
         return [
-            (Place(row, f"flag: {spoken(flag.code)}"), flag.message)
-            for flag in self.survey.result.flags
-            if (row := self._row_in(flag.message)) is not None
+            Place(int(np.median(rows)), f"flag: {spoken(flag.code)}")
+            for flag, rows in self.survey.flagged_rows.items()
         ]
 
     @functools.cached_property
     def notes(self) -> Array:
         """For each row, why it is withheld or flagged; otherwise empty text."""
         notes = np.full(len(self.profile), "", object)
-        for place, message in self.flagged:
-            reach = int(extent[1]) // 2 + 1 if (extent := EXTENT.search(message)) else 1
-            notes[max(place.row - reach, 0) : place.row + reach + 1] = message
+        for flag, rows in self.survey.flagged_rows.items():
+            notes[max(rows[0] - 1, 0) : rows[-1] + 2] = flag.message
         return np.where(self.workup.reasons != "", self.workup.reasons, notes)
-
-    def _row_in(self, message: str) -> int | None:
-        row = self.workup.first + int(found[1]) if (found := PLACE.search(message)) else -1
-        return row if 0 <= row < len(self.profile) else None

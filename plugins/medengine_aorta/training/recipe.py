@@ -12,7 +12,7 @@ import medengine
 from medengine import Array, Case, CaseFailed, ImageInput, InputError, MaskInput, UsageError, learning
 from medengine_aorta.anatomy import LABELS
 from medengine_aorta.pipeline import STRUCTURES
-from medengine_aorta.segmenter import BUNDLED, NETWORK, preprocessing_of
+from medengine_aorta.segmenter import BUNDLED, NETWORK
 from medengine_aorta.training.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class AortaRecipe(learning.Recipe):
             self.settings = settings.model_copy(update=unset)
         paper = PAPER.model_copy(update={"slices": self.settings.patch_voxels or PAPER.slices})
         own = Preprocessing() if self.method == "unet" else paper
-        self.preprocessing = preprocessing_of(start) if start else own
+        self.preprocessing = start.read("preprocessing", Preprocessing) if start else own
         scale = FINER if self.method == "unet" else 1
         self.stored_spacing_mm = tuple(step * scale for step in self.preprocessing.spacing_mm)
 

@@ -90,7 +90,9 @@ class PdacRecipe(learning.Recipe):
         return summarise(rows)
 
     def _spacing_mm(self) -> float:
-        return float((Preprocessing.of(self.start) if self.start else self.settings).spacing_mm)
+        return float(
+            (self.start.read("preprocessing", Preprocessing) if self.start else self.settings).spacing_mm
+        )
 
     def _networks(self) -> tuple[str, ...] | None:
         """None leaves the choice to the phases that the cases have."""

@@ -15,7 +15,7 @@ from medengine import Array, Case, MaskInput, learning
 from medengine_prostate.names import CLASSES, GLAND, LABELS, SEQUENCES
 from medengine_prostate.pipeline import IMAGES, REGISTRATION
 from medengine_prostate.preprocessing import Preprocessing
-from medengine_prostate.segmenters import BUNDLED, Notes, read_card
+from medengine_prostate.segmenters import BUNDLED, Notes
 from medengine_prostate.training import grades
 from medengine_prostate.training.settings import SMALL, TrainingSettings
 
@@ -46,7 +46,7 @@ class ProstateRecipe(learning.Recipe):
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return read_card(self.start)[0] if self.start else self.settings.preprocessing
+        return self.start.read("preprocessing", Preprocessing) if self.start else self.settings.preprocessing
 
     def find_examples(self, folder: Path) -> Sequence[Example] | None:
         from medengine_prostate.training.picai import find_picai
