@@ -10,12 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from medengine import Engine, Grid, Image, Labels, io, ops
-from medengine_aorta.segmenter import classify
-from medengine_aorta.training.preprocessing import resample_ct
 
 WHOLE_SCAN = "tcga_thca_a4ma"
 # The aorta divides about 45 mm above this.
@@ -37,8 +34,7 @@ def abdomens(data: Path, model: Path | None) -> Iterator[tuple[Path, Image, Labe
     for path in sorted(data.glob("pancreas/*/[av]*.nii.gz")):
         ct = io.read_image(path, modality="CT").upright()
         grid = Grid.covering(*ct.grid.bounds_mm, network.preprocessing.spacing_mm)
-        hu = torch.from_numpy(resample_ct(ct, grid, network.runtime).array)
-        found = classify(network.network, network.preprocessing, hu.to(network.runtime.torch_device()))[1]
+        found = network.look(ct, grid)[1]
         low, high = ct.grid.bounds_mm
         ct = ct[ct.grid.box_around([low, high - (0, 0, HEART_MM)])]
         pieces, _ = ndimage.label(ops.resample(Image(found.cpu().numpy(), grid), ct.grid).array > 0.5)

@@ -12,15 +12,12 @@ from pathlib import Path
 
 import aorta_stress as stress
 import numpy as np
-import torch
 from aorta_stress import Scan, Site
 from scipy import ndimage
 
 from medengine import Engine, Grid, Result, io, learning
 from medengine_aorta.pipeline import STRUCTURES
-from medengine_aorta.segmenter import classify
 from medengine_aorta.synthetic import generate_chest
-from medengine_aorta.training.preprocessing import resample_ct
 
 SITES = ("mid_ascending", "mid_descending")
 NEAR_MM = 20
@@ -141,8 +138,7 @@ def strays(data: Path, engine: Engine, folder: Path | None) -> Iterator[tuple[st
     network = engine.prepare("aorta", model=folder).methods["segmentation"]
     ct = io.read_image(data / "aorta" / "whole" / "lidc_0063.nii.gz", modality="CT")
     grid = Grid.covering(*ct.grid.bounds_mm, network.preprocessing.spacing_mm)
-    hu = torch.from_numpy(resample_ct(ct, grid, network.runtime).array).to(network.runtime.torch_device())
-    pieces, _ = ndimage.label(classify(network.network, network.preprocessing, hu)[1].cpu().numpy() > 0.5)
+    pieces, _ = ndimage.label(network.look(ct, grid)[1].cpu().numpy() > 0.5)
     volumes_ml = np.sort(np.bincount(pieces.ravel())[1:]) * grid.voxel_volume_mm3 / 1000
     yield "stray marks on a whole scan, ml", float(volumes_ml[:-1].sum())
     for seed, contrast in ((1, True), (2, False)):

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 import medengine
-from medengine import Image, InputError, Labels, Runtime, Segmentation, Segmenter, learning
+from medengine import Grid, Image, InputError, Labels, Runtime, Segmentation, Segmenter, learning
 from medengine_aorta.anatomy import LABELS
 from medengine_aorta.training.preprocessing import AIR_HU, Preprocessing, resample_ct
 
@@ -33,6 +33,7 @@ class Network(Segmenter):
 
     class Settings(medengine.Settings):
         model: Path | None = Field(None, description="a model folder [the bundled model]")
+        looks: int = Field(3, ge=1, le=8, description="on how many shifted grids a unet draws the vessel")
 
     def __init__(self, settings: Any, runtime: Runtime) -> None:
         super().__init__(settings, runtime)
@@ -56,17 +57,24 @@ class Network(Segmenter):
 
         return learning.for_inference(self.model.load(NETWORK, build), self.runtime.torch_device())
 
-    def segment(self, images: Mapping[str, Image]) -> Segmentation:
+    def look(self, ct: Image, grid: Grid) -> Tensor:
+        """The probability of each class (classes, z, y, x) on `grid`."""
         import torch
 
+        hu = torch.from_numpy(resample_ct(ct, grid, self.runtime).array).to(self.runtime.torch_device())
+        return classify(self.network, self.preprocessing, hu)
+
+    def segment(self, images: Mapping[str, Image]) -> Segmentation:
         from medengine_aorta.chest import chest_bounds
+        from medengine_aorta.looks import averaged
 
         ct, lungs = images["ct"], images["lungs"]
         assert isinstance(lungs, Labels)
-        grid = self.preprocessing.grid(chest_bounds(ct, lungs))
-        hu = torch.from_numpy(resample_ct(ct, grid, self.runtime).array).to(self.runtime.torch_device())
-        classes = classify(self.network, self.preprocessing, hu).cpu().numpy()
-        channels = self.model.card.labels
+        grid, channels = self.preprocessing.grid(chest_bounds(ct, lungs)), self.model.card.labels
+        look = functools.partial(self.look, ct)
+        # The paper's networks know only crops of one width.
+        count = 1 if self.preprocessing.width_voxels else self.settings.looks
+        classes = averaged(look(grid), grid, channels["aorta"], look, count).cpu().numpy()
         return as_segmentation({name: Image(classes[channel], grid) for name, channel in channels.items()})
 
 

@@ -22,6 +22,7 @@ from medengine.io.dicom.stacks import Stack, sort_into_stacks
 from medengine.io.dicom.studies import study_date
 from medengine.io.files import AnyPath, listed, reading
 from medengine.io.volume import noted, volume_suffix
+from medengine.runtime import usable_cores
 
 MAX_THREADS = 4
 INT16 = np.iinfo(np.int16)
@@ -51,7 +52,7 @@ def read_series(
             series = candidates[0].label
         chosen = choose(candidates, name, modality=modality, series=series, role=role)
         check_whole(headers, chosen[0].first.text("SeriesInstanceUID"))
-        workers = threads or min(os.cpu_count() or 1, MAX_THREADS)
+        workers = threads or min(usable_cores(), MAX_THREADS)
         image = _mean([_read_stack(stack, name, workers) for stack in chosen])
         return replace(image, source=noted(image.source, choices={"series_found": len(stacks)}))
 
