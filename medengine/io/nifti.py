@@ -28,7 +28,7 @@ DISPLACEMENT_INTENT, VECTOR_INTENT = 1006, 1007
 MAX_HEADER_BYTES = 64_000_000
 MAX_DEFLATE_RATIO = 1032
 CHUNK_BYTES = 1 << 22
-FIELD_TYPE, STEPS_PER_MM = np.dtype("f4"), 1024
+FIELD_TYPE = np.dtype("f4")
 
 
 def swap_convention(affine: Array) -> Array:
@@ -172,10 +172,8 @@ def write_displacement(array: Array, grid: Grid, path: AnyPath) -> None:
 
 
 def write_transform(transform: Transform, grid: Grid, path: AnyPath, threads: int | None = None) -> None:
-    """Writes a transform's field on `grid`, to the nearest micrometre, without ever holding all of it."""
-    # Zeros in the last bits halve the file.
-    slabs = (np.rint(slab * STEPS_PER_MM) / STEPS_PER_MM for slab in transform.slabs_on(grid, threads))
-    _write(_header(grid, FIELD_TYPE, vectors=True), slabs, path)
+    """Writes a transform's field on `grid` without ever holding all of it."""
+    _write(_header(grid, FIELD_TYPE, vectors=True), transform.slabs_on(grid, threads), path)
 
 
 def read_displacement(path: AnyPath) -> tuple[Array, Grid]:

@@ -50,13 +50,13 @@ def test_slabs_leave_no_seams(moving, truth, fixed, monkeypatch):
     assert np.array_equal(truth.jacobian().array, whole)
 
 
-def test_a_written_transform_is_its_field_to_the_nearest_micrometre(truth, fixed, tmp_path, monkeypatch):
+def test_a_written_transform_is_its_field(truth, fixed, tmp_path, monkeypatch):
     monkeypatch.setattr(module, "SLAB_VOXELS", 7000)
     io.write_transform(truth, fixed.grid, tmp_path / "field.nii.gz")
     vectors, grid = io.read_displacement(tmp_path / "field.nii.gz")
     centres = fixed.grid.centres_mm()
     assert grid.matches(fixed.grid)
-    assert np.abs(centres + vectors - truth.to_moving(centres)).max() < 0.0006
+    assert np.abs(centres + vectors - truth.to_moving(centres)).max() < 1e-4
 
 
 def test_the_inverse_undoes_a_smooth_field(truth, fixed):
