@@ -195,7 +195,7 @@ def _add_shift_between(source: Grid, target: Grid, shift: Array) -> None:
 def _leaves(shift: Array, shape: tuple[int, ...]) -> Array:
     """Where a shift (3, z, y, x) in voxels points past the edge of an image."""
     outside = np.zeros(shift.shape[1:], bool)
-    indices = np.indices(shift.shape[1:], np.float32, sparse=True)
+    indices: tuple[Array, ...] = np.indices(shift.shape[1:], np.float32, sparse=True)
     for part, index, size in zip(shift, indices, shape, strict=True):
         outside |= part < -0.5 - index
         outside |= part >= size - 0.5 - index

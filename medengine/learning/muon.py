@@ -28,9 +28,10 @@ class Muon(torch.optim.AdamW):
             for kernel in group["params"]:
                 if kernel.grad is None or kernel.ndim < 3 or min(kernel.shape[:2]) < NARROWEST:
                     continue
-                if "momentum" not in (state := self.state[kernel]):
-                    state.update(momentum=torch.zeros_like(kernel), step=kernel.new_zeros(()))
-                ahead = kernel.grad.lerp(state["momentum"].lerp_(kernel.grad, 1 - MOMENTUM), MOMENTUM)
+                # Under AdamW's names, so that a checkpoint of that optimiser goes on with this one.
+                if not (state := self.state[kernel]):
+                    state.update(exp_avg=torch.zeros_like(kernel), step=kernel.new_zeros(()))
+                ahead = kernel.grad.lerp(state["exp_avg"].lerp_(kernel.grad, 1 - MOMENTUM), MOMENTUM)
                 kernel.mul_(1 - group["lr"] * group["weight_decay"])
                 kernel.sub_(_evened(ahead), alpha=group["lr"] * STEP_SIZE)
                 kernel.grad = None

@@ -41,6 +41,12 @@ class Exam:
         points = np.stack([numbers(f"{axis}_mm") for axis in "xyz"], axis=1)
         return cls(content, points, numbers("max_diameter_mm"), **more)
 
+    @property
+    def model(self) -> str | None:
+        """The hash of the network that drew the aorta, if one did."""
+        methods = self.content.get("provenance", {}).get("methods", {})
+        return methods.get("segmentation", {}).get("model_sha256")
+
     def anchors(self) -> dict[str, tuple[int, str]]:
         marks = {name: self.content["landmarks"].get(name) for name in ANCHORS}
         return {
@@ -84,12 +90,17 @@ def _shift(patient_id: str) -> int:
     return int.from_bytes(hashlib.sha256(patient_id.encode()).digest())
 
 
-def add_growth(result: Result, prior: Exam, settings: AortaSettings, source: Source) -> Array | None:
+def add_growth(
+    result: Result, prior: Exam, settings: AortaSettings, source: Source, model: str | None
+) -> Array | None:
     """Add growth to the result, and return the prior diameter at each row of its profile."""
     now = Exam.of(result.to_dict(), result.tables["profile"])
     years = _interval_years(result, prior, settings, source)
     if prior.content["status"] != "ok":
         result.flags.append(Flag("prior_review", "the prior result needs review, so the growth does too"))
+    if model and prior.model not in (None, model):
+        message = "the prior was drawn by another model, whose edge may differ; measure that scan again"
+        result.flags.append(Flag("prior_model", message))
     aligned = _aligned(now, prior)
     ours, theirs = now.content["measurements"], prior.content["measurements"]
     growth: dict[str, Any] = {"interval_years": years, "positions": {}, "segments": {}}

@@ -144,9 +144,12 @@ def _fill(result: Result, workup: Workup, case: Case) -> Array | None:
         result.files[corrections.FILE] = functools.partial(corrections.write_corrections, marks.found)
     result.provenance |= {"edge": _edge(case), "clock": growth.clock(settings.date, source)}
     result.settle()
-    prior = (
-        growth.add_growth(result, case.inputs["prior"], settings, source) if "prior" in case.inputs else None
-    )
+    prior = None
+    if "prior" in case.inputs:
+        model = (
+            None if "mask" in case.inputs else case.methods["segmentation"].provenance().get("model_sha256")
+        )
+        prior = growth.add_growth(result, case.inputs["prior"], settings, source, model)
     result.settle()
     result.summary = summary(result, case.inputs.get("truth"))
     return prior

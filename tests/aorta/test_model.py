@@ -76,3 +76,11 @@ def test_the_card_gives_its_true_score_on_the_test_split(data):
     assert not any(scores["trained_on"]) and min(scores["aorta_dice"]) > 0.96
     stated = learning.Model(BUNDLED, "aorta").card.scores["test"]["dice"]
     assert np.mean(scores["aorta_dice"]) == pytest.approx(stated, abs=0.003)
+
+
+def test_growth_against_another_models_result_needs_review():
+    engine, ct = medengine.Engine(), generate_chest(3).ct
+    prior = engine.run("aorta", input=ct)
+    assert engine.run("aorta", input=ct, prior=prior).flags == prior.flags == []
+    prior.provenance["methods"]["segmentation"]["model_sha256"] = "0" * 64
+    assert [flag.code for flag in engine.run("aorta", input=ct, prior=prior).flags] == ["prior_model"]

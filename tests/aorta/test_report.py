@@ -11,6 +11,8 @@ import pytest
 
 import medengine
 from medengine import Finding, Flag, io
+from medengine_aorta.report import sections
+from medengine_aorta.survey import survey
 from report_samples import chest, leaking, run, without_slab
 
 HOSTILE = "</script><img src=x onerror=alert(1)> & \"quoted\" 'too' {{ 7 * 7 }}"
@@ -187,9 +189,12 @@ def test_growth_shows_the_prior_curve(whole, tmp_path, open_page):
 
 
 def test_hostile_text_stays_text(tmp_path, open_page):
-    result = medengine.run("aorta", mask=chest().labels, threads=1)
-    result.flags.insert(0, Flag(HOSTILE, f"{HOSTILE} at s = 40 mm"))
-    result.findings.append(Finding(HOSTILE, HOSTILE, f"{HOSTILE} at s = 90 mm"))
+    found = survey(medengine.Engine().prepare("aorta", mask=chest().labels, threads=1).read())
+    flag, finding, result = Flag(HOSTILE, HOSTILE), Finding(HOSTILE, HOSTILE, HOSTILE), found.result
+    found = replace(found, flagged_rows={flag: np.array([40])}, finding_rows={finding: 90})
+    result.flags.insert(0, flag)
+    result.findings.append(finding)
+    result.report = lambda: sections(found)
     result.provenance |= {"edge": HOSTILE, HOSTILE: HOSTILE}
     result.landmarks[HOSTILE] = {"point_mm": [0, 0, 0], "method": HOSTILE}
     result.measurements[HOSTILE] = {"key": HOSTILE}

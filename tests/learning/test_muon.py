@@ -1,8 +1,11 @@
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
 
 from medengine import learning
+from medengine.learning import checkpoints
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
@@ -25,3 +28,22 @@ def test_other_parameters_move_as_with_adamw():
     learning.Muon([ours], 0.01, weight_decay=0.1).step()
     torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), weight_decay=0.1).step()
     torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("earlier", [learning.Muon, partial(torch.optim.AdamW, betas=(0.9, 0.99))])
+def test_it_goes_on_from_a_checkpoint_of_its_own_or_of_adamw(earlier, tmp_path):
+    def descend(network, optimiser):
+        torch.manual_seed(1)
+        for parameter in network.parameters():
+            parameter.grad = torch.randn_like(parameter)
+        optimiser.step()
+
+    first, second = nn.Conv3d(8, 8, 3), nn.Conv3d(8, 8, 3)
+    old, new = earlier(first.parameters(), 0.01, weight_decay=0), learning.Muon(second.parameters(), 0.01, 0)
+    descend(first, old)
+    checkpoints.save(tmp_path / "saved", checkpoints.History(), {"net": first}, {"loss": old})
+    checkpoints.restore(checkpoints.read(tmp_path / "saved")[1], {"net": second}, {"loss": new})
+    descend(first, old)
+    descend(second, new)
+    torch.testing.assert_close(new.state[second.weight]["exp_avg"], old.state[first.weight]["exp_avg"])
+    torch.testing.assert_close(second.bias, first.bias, atol=1e-4, rtol=0)
