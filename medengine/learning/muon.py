@@ -43,7 +43,8 @@ def _evened(kernel: Tensor) -> Tensor:
     filters = kernel.movedim(1, -1)
     rows = filters.flatten(1)
     rows = rows / rows.norm().clamp(min=1e-20)
-    squares, directions = torch.linalg.eigh(rows @ rows.T)
-    # The constant keeps directions in which there is no gradient from being amplified.
-    whitening = directions * (squares.clamp(min=0) + 1e-5).rsqrt() @ directions.T
+    # The constant keeps directions without gradient, such as a dead channel's, from being amplified.
+    products = (rows @ rows.T).double() + 1e-5 * torch.eye(len(rows), device=rows.device)
+    squares, directions = torch.linalg.eigh(products)
+    whitening = (directions * squares.rsqrt() @ directions.T).to(rows.dtype)
     return (whitening * rows.shape[1] ** 0.5 @ rows).view(filters.shape).movedim(-1, 1)
