@@ -54,7 +54,7 @@ class Worker:
             finally:
                 tell(WAITING)
 
-    def run(self, order: Order, tell: Callable[[str], None]) -> Outcome:
+    def run(self, order: Order, tell: Callable[[str], None], again: bool = False) -> Outcome:
         """Raises only what stops the whole run."""
         sources = {**order.sources, **({PRIOR: order.prior} if order.prior else {})}
         job = self._engine.prepare(self._setup.plugin, **order.settings, **sources)
@@ -79,6 +79,9 @@ class Worker:
         except Exception as error:
             if full := next((one for one in _causes(error) if getattr(one, "errno", 0) in NO_SPACE), None):
                 raise OutputError(f"{self._setup.out.path}: cannot be written: {full.args[-1]}") from None
+            # Two lanes that load one library at the same moment can meet it half loaded.
+            if _failed_import(error) and not again:
+                return self.run(order, tell, again=True)
             code, message = _reason(error)
             return Outcome(stamp if _will_recur(error) else None, Flag(code, clean(message)))
         return Outcome(stamp)
@@ -124,10 +127,14 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
+def _failed_import(error: Exception) -> bool:
+    return any(isinstance(one, ImportError) or "partially initialized" in str(one) for one in _causes(error))
+
+
 def _will_recur(error: Exception) -> bool:
     """Whether the fault is the input's own, and not the machine's or the program's."""
     passing = any(isinstance(one, MemoryError) or getattr(one, "errno", None) for one in _causes(error))
-    return isinstance(error, InputError) and not passing
+    return isinstance(error, InputError) and not passing and not _failed_import(error)
 
 
 def _reason(error: Exception) -> tuple[str, str]:

@@ -189,7 +189,7 @@ def read_displacement(path: AnyPath) -> tuple[Array, Grid]:
 
 
 def _header(grid: Grid, dtype: np.dtype[Any], vectors: bool = False) -> Any:
-    from nibabel.nifti1 import Nifti1Header
+    from nibabel import Nifti1Header
 
     header = Nifti1Header()
     header.set_data_shape((*grid.shape[::-1], *((1, 3) if vectors else ())))
@@ -203,12 +203,13 @@ def _header(grid: Grid, dtype: np.dtype[Any], vectors: bool = False) -> Any:
 
 
 def _label_extension(names: Mapping[str, int]) -> Any:
-    from nibabel.nifti1 import Nifti1Extension
+    # Through the package: a thread that began with the submodule would clash with one that is reading.
+    from nibabel import nifti1
 
     table = ElementTree.Element("LabelTable")
     for name, value in names.items():
         ElementTree.SubElement(table, "Label", Key=str(value)).text = name
-    return Nifti1Extension("caret", ElementTree.tostring(table))
+    return nifti1.Nifti1Extension("caret", ElementTree.tostring(table))
 
 
 def _write(header: Any, parts: Iterable[Array], path: AnyPath) -> None:

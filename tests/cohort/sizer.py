@@ -3,6 +3,7 @@
 import ctypes
 import datetime
 import functools
+import itertools
 import os
 import signal
 import time
@@ -53,6 +54,9 @@ class Count(medengine.Measurer):
         return Measurement({"size": int(segmentation.labels.array.sum()) * self.factor})
 
 
+IMPORTS = itertools.count()
+
+
 def misbehave(trick, size):
     if trick == "hang":
         ctypes.PyDLL(None).sleep(3600)  # It holds the interpreter's lock, as native code may.
@@ -62,6 +66,8 @@ def misbehave(trick, size):
         raise MemoryError
     elif trick == "bug":
         raise KeyError("oops")
+    elif trick == "half_loaded" and next(IMPORTS) == 0:
+        raise ImportError("cannot import name 'x' from partially initialized module 'y'")
     elif trick == "stall":
         time.sleep(3600)
     elif trick == "gate":

@@ -119,3 +119,7 @@ def test_a_full_disk(tmp_path, command, run, out, limit_bytes):
     run(cases, out=tmp_path / "calm")
     assert (out / "summary.csv").read_bytes() == (tmp_path / "calm" / "summary.csv").read_bytes()
     assert [path.name for path in out.glob(".*")] == [".cohort"]
+
+
+def test_a_case_that_meets_a_half_loaded_library_is_tried_again(tmp_path, run):
+    assert run(write_list(tmp_path, [1]), trick="half_loaded").counts == {"ok": 1}
