@@ -23,8 +23,9 @@ RIM = 2
 
 def averaged(first: Tensor, grid: Grid, aorta: int, look: Callable[[Grid], Tensor], count: int) -> Tensor:
     """The geometric mean of `count` sets of probabilities (classes, z, y, x) on `grid`, with `first`."""
-    pieces = large_pieces(Image(first[aorta].cpu().numpy(), grid))
-    if count == 1 or not pieces or min(grid.shape) <= 2 * RIM:
+    if count == 1 or min(grid.shape) <= 2 * RIM:
+        return first
+    if not (pieces := large_pieces(Image(first[aorta].cpu().numpy(), grid))):
         return first
     vessel = Image(np.any([piece.array > 0.5 for piece in pieces], axis=0), pieces[0].grid)
     low, high = vessel.grid[vessel.nonzero_box() or ()].bounds_mm
